@@ -1,0 +1,82 @@
+"""The exceptions that tecc raises, and the places in user code that they point to."""
+
+from __future__ import annotations
+
+import linecache
+import os
+import sys
+from types import FrameType
+from typing import NamedTuple
+
+_PACKAGE = os.path.dirname(__file__) + os.sep
+
+
+class Origin(NamedTuple):
+    """A line of user code, and the thing that it declares or schedules."""
+
+    subject: str = ""
+    file: str = ""
+    line: int = 0
+
+    def about(self, subject: str) -> Origin:
+        return self._replace(subject=subject)
+
+    def describe(self, problem: str) -> str:
+        place = f"{os.path.basename(self.file)}:{self.line}" if self.file else ""
+        text = ": ".join(part for part in (place, self.subject, problem) if part)
+        source = linecache.getline(self.file, self.line).strip()
+        return f"{text}\n    {source}" if source else text
+
+
+NOWHERE = Origin()
+
+
+def here(subject: str = "") -> Origin:
+    """Return the innermost line of user code on the call stack."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame = frame.f_back
+    if frame is None:
+        return Origin(subject)
+    return Origin(subject, frame.f_code.co_filename, frame.f_lineno)
+
+
+class TeccError(Exception):
+    """A mistake that the user can mend: what is wrong, where, and the way out."""
+
+    def __init__(self, problem: str, remedy: str, origin: Origin | None = None) -> None:
+        self.problem = problem
+        self.remedy = remedy
+        self.origin = here() if origin is None else origin
+        super().__init__(problem, remedy, self.origin)
+
+    def __str__(self) -> str:
+        return f"{self.origin.describe(self.problem)}\nhelp: {self.remedy}"
+
+
+class ExpressionError(TeccError):
+    """A declaration or an expression has no meaning."""
+
+
+class ScheduleError(TeccError):
+    """A schedule cannot be carried out, or could change the result."""
+
+
+class BuildError(TeccError):
+    """The arguments or the target of `lower` or `build` do not fit the schedule."""
+
+
+class BoundsError(TeccError):
+    """A tensor is read outside its shape."""
+
+
+class ArgumentError(TeccError):
+    """A function got arguments that it cannot take. Nothing was written."""
+
+
+class DeviceError(TeccError):
+    """A device is missing, is out of memory, or cannot run the program."""
+
+
+class InternalError(Exception):
+    """A broken invariant: a bug in tecc, never in the user's program."""

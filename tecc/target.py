@@ -1,0 +1,29 @@
+"""What a machine is, as plain data. The driver fills it in; passes and back ends read it."""
+
+from __future__ import annotations
+
+from typing import Literal, NamedTuple
+
+
+class Target(NamedTuple):
+    """The machine that code is compiled for."""
+
+    kind: Literal["llvm", "opencl"]
+    triple: str = ""
+    cpu: str = ""
+    features: str = ""
+    """LLVM's spelling: `+avx2,-avx512f`."""
+    vector_bits: int = 512
+    vector_registers: int = 32
+    masked_bits: frozenset[int] = frozenset({8, 16, 32, 64})
+    """The element widths that have masked vector loads and stores."""
+    has_fma: bool = True
+    has_float16: bool = True
+    """Whether the machine converts between float16 and float32."""
+
+    @property
+    def is_gpu(self) -> bool:
+        return self.kind == "opencl"
+
+    def has(self, feature: str) -> bool:
+        return f"+{feature}" in self.features.split(",")
