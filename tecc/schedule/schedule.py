@@ -1,0 +1,104 @@
+"""A schedule: one stage for each operation that the outputs need."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tecc.errors import ScheduleError
+from tecc.ir.expr import Scope
+from tecc.lang.axis import Axis
+from tecc.lang.tensor import ComputeOp, Operation, Tensor, operations_of, producers_first
+from tecc.schedule.rewrites import factor_reduction, read_through_copy, write_through_copy
+from tecc.schedule.stage import Stage
+from tecc.schedule.steps import Step, recorded
+
+
+def create_schedule(ops: Any) -> Schedule:
+    """Make the default schedule for an operation, a tensor or a list of them."""
+    return Schedule(operations_of(ops, "create_schedule"))
+
+
+class Schedule:
+    """Says how to compute `outputs`. Look a stage up as `s[C]` or `s[C.op]`."""
+
+    def __init__(self, outputs: list[Operation]) -> None:
+        self.outputs = outputs
+        self._steps: list[Step] = []
+        self.stages = [Stage(op, self._steps) for op in producers_first(outputs)]
+        """Producers come before their consumers."""
+        self._stage_of = {tensor: stage for stage in self.stages for tensor in stage.tensors()}
+        for op in outputs:
+            self[op].is_output = True
+
+    @property
+    def steps(self) -> tuple[Step, ...]:
+        """The primitives that were applied, in order."""
+        return tuple(self._steps)
+
+    def __getitem__(self, key: Tensor | Operation) -> Stage:
+        tensor = key.output(0) if isinstance(key, Operation) else key
+        if isinstance(tensor, Tensor):
+            if tensor not in self._stage_of:
+                # `transform_layout` gives a stage new tensors.
+                self._stage_of = {t: stage for stage in self.stages for t in stage.tensors()}
+            if tensor in self._stage_of:
+                return self._stage_of[tensor]
+        raise ScheduleError(
+            f"{key!r} is not part of this schedule",
+            "use a tensor that the schedule's outputs are computed from",
+        )
+
+    @recorded
+    def cache_read(self, tensor: Tensor, scope: str, readers: Any) -> Tensor:
+        """Return a copy of `tensor`, and make `readers` read the copy instead."""
+        source = self[tensor]
+        tensor = tensor if isinstance(tensor, Tensor) else tensor.output(0)
+        where = source.parse_scope(scope)
+        stages = list(dict.fromkeys(self[op] for op in operations_of(readers, "cache_read")))
+        if not stages:
+            raise source.error("cache_read got no readers", "list the computes that read it")
+        copy = read_through_copy(tensor, f"{tensor.name}.{scope}", source, stages)
+        self._insert(copy, self.stages.index(source) + 1, where)
+        return copy.output(0)
+
+    @recorded
+    def cache_write(self, tensor: Any, scope: str) -> Any:
+        """Return a new tensor that takes over the computation. `s[tensor]` becomes a copy of it.
+
+        For a compute with several outputs, pass them as a list and get a list.
+        """
+        stages = {self[op] for op in operations_of(tensor, "cache_write")}
+        if len(stages) != 1:
+            raise ScheduleError("cache_write needs one stage", "pass the outputs of one compute")
+        stage = stages.pop()
+        stage.require_compute("cache_write")
+        where = stage.parse_scope(scope)
+        cache = write_through_copy(stage, f"{stage.name}.{scope}")
+        self._insert(cache, self.stages.index(stage), where)
+        if isinstance(tensor, tuple | list):
+            return [cache.output(one.value_index) for one in tensor]
+        return cache.output(getattr(tensor, "value_index", 0))
+
+    @recorded
+    def rfactor(self, tensor: Tensor, axis: Axis, factor_axis: int = 0) -> Any:
+        """Return partial results with the reduction loop `axis` as dimension `factor_axis`.
+
+        `s[tensor]` then reduces over that dimension, with new axes: see `s[tensor].op`.
+        """
+        stage = self[tensor]
+        stage.position(axis)
+        if not axis.is_reduction:
+            raise stage.error("rfactor needs a reduction loop", "use op.reduce_axis", axis)
+        rank = len(stage.op.axis) + 1
+        if not (isinstance(factor_axis, int) and -rank <= factor_axis < rank):
+            problem = f"factor_axis={factor_axis!r} is out of range"
+            raise stage.error(problem, f"use {-rank} to {rank - 1}")
+        factored = factor_reduction(stage, axis, factor_axis % rank)
+        self._insert(factored, self.stages.index(stage), None)
+        return factored.outputs if factored.num_outputs > 1 else factored.output(0)
+
+    def _insert(self, op: ComputeOp, position: int, scope: Scope | None) -> None:
+        stage = Stage(op, self._steps, is_checked=True)
+        stage.scope = scope
+        self.stages.insert(position, stage)
+        self._stage_of.update(dict.fromkeys(op.outputs, stage))
