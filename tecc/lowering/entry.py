@@ -1,0 +1,161 @@
+"""The checks at the start of a host program. They run before anything is written."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cached_property
+
+from tecc.ir.build import (
+    all_of,
+    any_of,
+    at_least,
+    at_most,
+    both,
+    either,
+    equal,
+    maximum,
+    minimum,
+    product,
+)
+from tecc.ir.dtypes import INDEX
+from tecc.ir.expr import FALSE, ONE, ZERO, Argument, Buffer, Const, Expr, Field, Var
+from tecc.ir.printer import show, show_shape
+from tecc.ir.stmt import Assert, Function, Let, Scalar, Stmt, Unpack, block
+from tecc.runtime.dlpack import CPU, OPENCL, type_code
+from tecc.target import Target
+
+
+class _Array:
+    """A buffer parameter, and what the host program can ask about its argument."""
+
+    def __init__(self, buffer: Buffer, position: int) -> None:
+        self.buffer = buffer
+        self.position = position
+        self.title = f"argument {position + 1} ('{buffer.name}')"
+
+    def field(self, field: Field, dimension: int = 0) -> Expr:
+        return Argument(self.position, field, dimension, INDEX)
+
+    def require(self, condition: Expr, *problem: str | Expr, remedy: str) -> Stmt:
+        return Assert(condition, (f"{self.title} ", *problem), remedy, culprit=self.position)
+
+    @cached_property
+    def is_empty(self) -> Expr:
+        return any_of(_is(size, 0) for size in self.buffer.shape)
+
+    @cached_property
+    def extent(self) -> tuple[Expr, Expr]:
+        """The address of its first byte, and that of the byte after its last."""
+        shape, strides, width = self.buffer.shape, self.buffer.strides, self.buffer.dtype.bytes
+        address = self.field(Field.ADDRESS)
+        if strides is None:
+            return address, address + product(shape) * width
+        reaches = [(size - 1) * stride for size, stride in zip(shape, strides, strict=True)]
+        below = sum((minimum(reach, 0) for reach in reaches), ZERO)
+        above = sum((maximum(reach, 0) for reach in reaches), ONE)
+        return address + below * width, address + above * width
+
+
+def _is(size: Expr, value: int) -> Expr:
+    return FALSE if isinstance(size, Const) and size.value != value else equal(size, value)
+
+
+def check_arguments(function: Function, target: Target) -> Stmt:
+    params = function.params
+    arrays = [_Array(param, i) for i, param in enumerate(params) if isinstance(param, Buffer)]
+    stmts = [stmt for array in arrays for stmt in _check_kind(array, target)]
+    bindings: dict[Var, Expr] = {}
+    for position, param in enumerate(params):
+        if isinstance(param, Scalar):
+            bindings[param.var] = Argument(position, Field.VALUE, 0, param.var.dtype)
+    for array in arrays:
+        for field, exprs in (
+            (Field.SHAPE, array.buffer.shape),
+            (Field.STRIDE, array.buffer.strides),
+        ):
+            for dimension, expr in enumerate(exprs or ()):
+                if isinstance(expr, Var):
+                    bindings.setdefault(expr, array.field(field, dimension))
+    stmts += [Let(var, value) for var, value in bindings.items()]
+    stmts += [stmt for array in arrays for stmt in _check_layout(array, bindings)]
+    stmts += _check_overlap(function, arrays)
+    stmts += function.requirements
+    return block([*stmts, *(Unpack(array.buffer, array.position) for array in arrays)])
+
+
+def _check_kind(array: _Array, target: Target) -> Iterator[Stmt]:
+    buffer = array.buffer
+    device, where = (OPENCL, "opencl") if target.is_gpu else (CPU, "cpu")
+    yield array.require(
+        equal(array.field(Field.DEVICE), device),
+        f"should be on the device {where}",
+        remedy=f"copy it with tecc.nd.array(x, tecc.{where}(0))",
+    )
+    yield array.require(
+        equal(array.field(Field.DTYPE), type_code(buffer.dtype)),
+        f"should have dtype {buffer.dtype}",
+        remedy=f'convert it with .astype("{buffer.dtype}"), or declare the tensor with its dtype',
+    )
+    yield array.require(
+        equal(array.field(Field.RANK), len(buffer.shape)),
+        f"should have rank {len(buffer.shape)}, with shape {show_shape(buffer.shape)}",
+        remedy="pass an array of that shape",
+    )
+
+
+def _check_layout(array: _Array, bindings: dict[Var, Expr]) -> Iterator[Stmt]:
+    buffer, shape = array.buffer, array.buffer.shape
+    sizes = [(array.field(Field.SHAPE, dimension), size) for dimension, size in enumerate(shape)]
+    unchecked = [
+        (x, size) for x, size in sizes if not (isinstance(size, Var) and bindings[size] is x)
+    ]
+    if unchecked:
+        values = [part for size in shape for part in (", ", size)][1:]
+        numbers = [" = (", *values, "," * (len(shape) == 1) + ")"]
+        yield array.require(
+            all_of(equal(given, size) for given, size in unchecked),
+            f"should have shape {show_shape(shape)}",
+            *(numbers if any(size.vars for size in shape) else ()),
+            remedy="pass an array of that shape",
+        )
+    strides = buffer.strides or [product(shape[i + 1 :]) for i in range(len(shape))]
+    fitting = all_of(
+        either(_is(size, 1), equal(array.field(Field.STRIDE, dimension), stride))
+        for dimension, (size, stride) in enumerate(zip(shape, strides, strict=True))
+    )
+    wanted = (
+        f"have strides ({', '.join(map(show, strides))})" if buffer.strides else "be contiguous"
+    )
+    if shape:
+        yield array.require(
+            either(fitting, array.is_empty),
+            f"should {wanted}",
+            remedy="copy it with np.ascontiguousarray, or declare strides with tecc.decl_buffer",
+        )
+    if buffer.dtype.bytes > 1:
+        yield array.require(
+            either(equal(array.field(Field.ADDRESS) & (buffer.dtype.bytes - 1), 0), array.is_empty),
+            f"should start at a multiple of {buffer.dtype.bytes} bytes",
+            remedy="copy it",
+        )
+
+
+def _check_overlap(function: Function, arrays: list[_Array]) -> Iterator[Stmt]:
+    for output in arrays:
+        if output.buffer not in function.outputs:
+            continue
+        for other in arrays:
+            if other.buffer in function.outputs and other.position >= output.position:
+                continue
+            (start, end), (other_start, other_end) = output.extent, other.extent
+            harmless = [at_most(end, other_start), at_least(start, other_end)]
+            harmless += [output.is_empty, other.is_empty]
+            if (other.buffer, output.buffer) in function.in_place:
+                pairs = zip(output.buffer.shape, other.buffer.shape, strict=True)
+                same_shape = all_of(equal(a, b) for a, b in pairs if a is not b)
+                harmless.append(both(equal(start, other_start), same_shape))
+            yield output.require(
+                any_of(harmless),
+                f"is written, so it should not overlap {other.title}",
+                remedy="pass a separate array for the output",
+            )

@@ -1,0 +1,101 @@
+"""Cuts each vectorized loop into vectors that the target has: a power of two, and not too wide."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Final
+
+from tecc.arith.simplify import simplify
+from tecc.errors import ScheduleError
+from tecc.ir.build import ceil_div, less
+from tecc.ir.dtypes import INDEX
+from tecc.ir.expr import ZERO, Const, Expr, Var, const
+from tecc.ir.stmt import Barrier, For, LoopKind, Stmt, when
+from tecc.ir.walk import (
+    buffers_read,
+    buffers_written,
+    loads_in,
+    map_children,
+    map_exprs,
+    own_exprs,
+    substituter,
+    walk,
+)
+from tecc.lowering.context import Context
+from tecc.lowering.copies import allocations, replicate
+from tecc.target import Target
+
+_MOST_LANES, _MOST_OPENCL_LANES = 64, 16
+_REGISTERS_PER_VALUE: Final = 4
+_MOST_UNROLLED_VECTORS: Final = 16
+
+
+def fit_vectors(body: Stmt, context: Context) -> Stmt:
+    if not (isinstance(body, For) and body.kind is LoopKind.VECTORIZED):
+        return map_children(body, lambda child: fit_vectors(child, context))
+    loop = body
+    _check_contents(loop)
+    extent = simplify(loop.stop)
+    count = extent.value if isinstance(extent, Const) else None
+    if count is not None and count <= 1:
+        return replace(loop, kind=LoopKind.SERIAL)
+    lanes = _lanes(loop, count, context.target)
+    if lanes == count:
+        return _with_own_temporaries(loop)
+    outer, lane = Var(f"{loop.var.name}.vector", INDEX), Var(f"{loop.var.name}.lane", INDEX)
+    value = outer * lanes + lane
+    inner = when(less(value, extent), map_exprs(loop.body, substituter({loop.var: value})))
+    vector = _with_own_temporaries(replace(loop, var=lane, stop=const(lanes), body=inner))
+    is_short = count is not None and count <= lanes * _MOST_UNROLLED_VECTORS
+    kind = LoopKind.UNROLLED if is_short else LoopKind.SERIAL
+    return For(outer, ZERO, ceil_div(extent, lanes), vector, kind, loop.origin)
+
+
+def has_masks(loop: For, target: Target) -> bool:
+    return _element_bits(loop) <= target.masked_bits
+
+
+def _element_bits(loop: For) -> set[int]:
+    return {buffer.dtype.bits for buffer in buffers_read(loop) + buffers_written(loop)}
+
+
+def _lanes(loop: For, count: int | None, target: Target) -> int:
+    bits, masks = _element_bits(loop) or {32}, has_masks(loop, target)
+    native = target.vector_bits // max(bits)
+    # A value of a few registers is as fast as its parts, and quicker to compile. Without masks,
+    # though, its whole tail would run as scalars.
+    widest = min(
+        native * _REGISTERS_PER_VALUE if masks else target.vector_bits // min(bits), _MOST_LANES
+    )
+    widest = _MOST_OPENCL_LANES if target.is_gpu else widest
+    if count is None:
+        return native
+    even = min(count & -count, widest)
+    if even == count or even >= native:
+        return even
+    return min(native, 1 << count.bit_length() - (not masks))
+
+
+def _with_own_temporaries(loop: For) -> For:
+    body = replicate(loop.body, allocations(loop), loop.stop, lambda _, i: i * loop.stop + loop.var)
+    return replace(loop, body=body)
+
+
+def _check_contents(loop: For) -> None:
+    for inner in walk(loop.body):
+        if isinstance(inner, Barrier):
+            problem = "the threads must wait for each other inside it"
+        elif isinstance(inner, For) and inner.kind in (LoopKind.VECTORIZED, LoopKind.PARALLEL):
+            problem = f"the {inner.kind} loop '{inner.var.name}' is inside it"
+        elif isinstance(inner, For) and any(_varies(x, loop) for x in own_exprs(inner)):
+            problem = f"the range of the loop '{inner.var.name}' differs from lane to lane"
+        else:
+            continue
+        remedy = "vectorize a loop further in, or reorder so that this one is innermost"
+        raise ScheduleError(f"cannot vectorize this loop: {problem}", remedy, loop.origin)
+
+
+def _varies(bound: Expr, loop: For) -> bool:
+    if loop.var in simplify(bound).vars:
+        return True
+    return bound.reads and any(load.buffer in allocations(loop) for load in loads_in((bound,)))

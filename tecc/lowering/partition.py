@@ -1,0 +1,198 @@
+"""Separates the full tiles of a loop from its edges, so that the full ones carry no guards.
+
+This pass only chooses ranges. The simplifier then removes whatever those ranges make true, so a
+poor choice here costs speed and never correctness.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Final, NamedTuple
+
+from tecc.arith.extremes import lowest
+from tecc.arith.facts import Facts
+from tecc.arith.poly import Poly, inequalities
+from tecc.arith.simplify import at_least_zero, simplify
+from tecc.ir.build import all_of, conjuncts, maximum, minimum, negate
+from tecc.ir.dtypes import INDEX
+from tecc.ir.expr import FALSE, TRUE, Binary, Const, Expr, Load, Select, Var
+from tecc.ir.operators import Op
+from tecc.ir.stmt import NOTHING, For, If, LoopKind, Stmt, block, when
+from tecc.ir.walk import children, own_exprs, postorder, walk
+from tecc.lowering.context import Context, map_children_with_facts
+from tecc.lowering.tidy import tidy
+
+_NESTED_EDGES: Final = 2
+"""An edge is partitioned again, for its own edges, this many times less one."""
+_SHORT_LOOP: Final = 7
+_SPLITTABLE: Final = (LoopKind.SERIAL, LoopKind.PARALLEL)
+
+
+def partition_loops(body: Stmt, context: Context) -> Stmt:
+    # The threads of a GPU run in step, and there a guard costs less than a second copy of the code.
+    if context.target.is_gpu:
+        return body
+    return _Partitioner(_NESTED_EDGES, frozenset(), frozenset()).visit(body, context.facts)
+
+
+class _Partitioner(NamedTuple):
+    edges_left: int
+    outer: frozenset[Var]
+    lanes: frozenset[Var]
+    """The variable of a vectorized loop around this point. No range may depend on it."""
+
+    def visit(self, stmt: Stmt, facts: Facts) -> Stmt:
+        if not isinstance(stmt, For):
+            return map_children_with_facts(stmt, facts, self.visit)
+        if stmt.kind not in _SPLITTABLE:
+            return self.inside(stmt, facts)
+        loop = self.shrink(stmt, facts)
+        wanted = self.wanted(loop, facts) if self.edges_left else []
+        if not wanted:
+            return self.inside(loop, facts)
+        edge = self._replace(edges_left=self.edges_left - 1)
+        starts, stops, others = _solve(wanted, loop.var)
+        has_loops = any(isinstance(x, For) and x.kind in _SPLITTABLE for x in walk(loop.body))
+        # A branch makes two copies where three ranges make three, and it keeps one parallel loop.
+        if others or loop.kind is LoopKind.PARALLEL or (starts and stops and has_loops):
+            return self.branch(loop, wanted, edge, facts)
+        first = _fold(Op.MAX, [loop.start, *starts])
+        end = _fold(Op.MIN, stops) if stops else loop.stop
+        pieces = [
+            (edge, loop.start, minimum(first, loop.stop)),
+            (self, first, minimum(end, loop.stop)),
+            (edge, maximum(first, end), loop.stop),
+        ]
+        return block(
+            part.piece(replace(loop, start=start, stop=stop), facts) for part, start, stop in pieces
+        )
+
+    def piece(self, loop: For, facts: Facts) -> Stmt:
+        stmt = tidy(loop, facts)
+        is_same_loop = isinstance(stmt, For) and stmt.var is loop.var
+        return self.inside(stmt, facts) if is_same_loop else self.visit(stmt, facts)
+
+    def branch(self, loop: For, wanted: list[Poly], edge: _Partitioner, facts: Facts) -> Stmt:
+        facts = facts.in_loop(loop.var, loop.start, loop.stop)
+        is_full = all_of(at_least_zero(poly, facts) for poly in wanted)
+        sides = [
+            part.entering(loop).visit(tidy(loop.body, known), known)
+            for part, known in (
+                (self, facts.assuming(is_full)),
+                (edge, facts.assuming(negate(is_full))),
+            )
+        ]
+        return replace(loop, body=when(is_full, *sides))
+
+    def entering(self, loop: For) -> _Partitioner:
+        lanes = self.lanes | {loop.var} if loop.kind is LoopKind.VECTORIZED else self.lanes
+        return _Partitioner(self.edges_left, self.outer | {loop.var}, lanes)
+
+    def inside(self, loop: Stmt, facts: Facts) -> Stmt:
+        assert isinstance(loop, For)
+        return map_children_with_facts(loop, facts, self.entering(loop).visit)
+
+    def shrink(self, loop: For, facts: Facts) -> For:
+        """Turn a guard around the whole body into the loop's range, which needs no copy."""
+        guard = loop.body
+        if not isinstance(guard, If) or guard.otherwise is not NOTHING:
+            return loop
+        starts, stops, kept = [loop.start], [loop.stop], []
+        for part in conjuncts(guard.condition):
+            polys = None if part.reads or part.vars & self.lanes else inequalities(part)
+            lows, highs, others = _solve(polys or [], loop.var)
+            starts, stops = starts + lows, stops + highs
+            kept += [part] if others or not polys else []
+        start, stop = (simplify(x, facts) for x in (_fold(Op.MAX, starts), _fold(Op.MIN, stops)))
+        return replace(loop, start=start, stop=stop, body=when(all_of(kept), guard.then))
+
+    def wanted(self, loop: For, facts: Facts) -> list[Poly]:
+        """Return what must be at least 0 for an iteration of `loop` to be a full one."""
+        facts = facts.in_loop(loop.var, loop.start, loop.stop)
+        found: dict[Poly, None] = {}
+        for poly, inner, known in _likely(loop.body, loop.var, (), facts):
+            used = [x for x in inner if poly.uses((x.var,))]
+            # The innermost long loop takes a condition: one partition is then enough for it.
+            if poly.uses(self.lanes) or any(_is_long(x) and poly.linear_in(x.var) for x in used):
+                continue
+            if not used and not poly.linear_in(loop.var) and not inner:
+                continue
+            if not used and not _is_long(loop) and poly.uses(self.outer):
+                continue
+            worst = lowest(poly, {x.var: (x.start, x.stop) for x in inner}, known)
+            if (
+                worst
+                and worst.uses((loop.var,))
+                and at_least_zero(worst, facts) not in (TRUE, FALSE)
+            ):
+                found[worst.tightened()] = None
+        is_full = all_of(at_least_zero(poly, facts) for poly in found)
+        low, high = facts.assuming(is_full).interval_of(loop.var)
+        return list(found) if low <= high else []
+
+
+def _is_long(loop: For) -> bool:
+    is_short = isinstance(loop.stop, Const) and loop.stop.value <= _SHORT_LOOP
+    return loop.kind in _SPLITTABLE and not is_short
+
+
+def _fold(op: Op, values: list[Expr]) -> Expr:
+    result = values[0]
+    for value in values[1:]:
+        result = Binary(op, result, value)
+    return result
+
+
+def _solve(polys: list[Poly], var: Var) -> tuple[list[Expr], list[Expr], list[Poly]]:
+    """Turn each `poly >= 0` into a start or a stop for `var`. Also return the other ones."""
+    starts, stops, others = [], [], []
+    for poly in polys:
+        linear = poly.linear_in(var)
+        step = linear[0].constant if linear else None
+        if linear is None or not step:
+            others.append(poly)
+        elif step > 0:
+            starts.append((-linear[1] + step - 1).expr() // step)
+        else:
+            stops.append(linear[1].expr() // -step + 1)
+    return starts, stops, others
+
+
+def _likely(
+    stmt: Stmt, var: Var, inner: tuple[For, ...], facts: Facts
+) -> Iterator[tuple[Poly, tuple[For, ...], Facts]]:
+    """Yield the inequalities on `var` that hold away from the edges, with the loops around each."""
+    if isinstance(stmt, For):
+        inner, facts = (*inner, stmt), facts.in_loop(stmt.var, stmt.start, stmt.stop)
+    else:
+        for poly in likely_inequalities(stmt, var):
+            yield poly, inner, facts
+    for child in children(stmt):
+        yield from _likely(child, var, inner, facts)
+
+
+def likely_inequalities(stmt: Stmt, var: Var) -> Iterator[Poly]:
+    """Yield the guards, the paddings and the clamps on `var` in a statement's own expressions."""
+    conditions = [stmt.condition] if isinstance(stmt, If) else []
+    masks = []
+    for node in postorder(own_exprs(stmt), enter=lambda node: var in node.vars):
+        match node:
+            case _ if var not in node.vars:
+                pass
+            case Select(condition, then, otherwise) if not node.dtype.is_bool:
+                is_padding_first = otherwise.reads and not then.reads
+                conditions.append(negate(condition) if is_padding_first else condition)
+            case Load(mask=mask):
+                masks.append(mask)
+            case Binary(Op.MIN | Op.MAX as op, a, b) if node.dtype is INDEX:
+                moving, limit = (a, b) if var in a.vars else (b, a)
+                if var not in limit.vars:
+                    low, high = (moving, limit) if op is Op.MIN else (limit, moving)
+                    conditions.append(Binary(Op.LE, low, high))
+    # The masks under a select may exclude each other, as they do in a concatenation.
+    for condition in conditions or masks:
+        for part in conjuncts(condition):
+            is_range = isinstance(part, Binary) and part.op in (Op.LT, Op.LE)
+            if is_range and var in part.vars and not part.reads:
+                yield from inequalities(part) or ()

@@ -1,0 +1,124 @@
+"""Turns machine code into Python callables.
+
+A compiled entry is `int32 entry(int64 *cells, int64 *details)`. A cell holds the address of a
+DLTensor, or the bits of a scalar. The result is 0, or the code of a failure whose message takes the
+numbers in `details`.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import struct
+import threading
+from collections.abc import Sequence
+from functools import cache, partial
+from pathlib import Path
+from typing import Any, Final, NoReturn
+
+import numpy as np
+
+from tecc.ir.dtypes import FLOAT32, FLOAT64, INT64
+from tecc.runtime import llvm, pool
+from tecc.runtime.dlpack import as_struct, type_code
+from tecc.runtime.module import Entry
+from tecc.runtime.ndarray import NDArray
+from tecc.runtime.signature import MAX_DETAILS, Param, Signature
+
+_Details: Final = ctypes.c_int64 * MAX_DETAILS
+_NativeEntry: Final = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p)
+_METH_FASTCALL, _NPY_ALIGNED, _NPY_WRITEABLE = 0x80, 0x100, 0x400
+_MOST_FAST_PARAMS: Final = 256  # Their descriptors go on the stack.
+_PYTHON_SYMBOLS: Final = (
+    *("PyTuple_GetItem", "PyBytes_AsString", "PyLong_AsLongLongAndOverflow", "PyFloat_AsDouble"),
+    *("PyEval_SaveThread", "PyEval_RestoreThread", "PyObject_Vectorcall", "PyObject_CallFunction"),
+    *("Py_IncRef", "Py_DecRef", "_Py_NoneStruct"),
+)
+_loading: Final = threading.Lock()
+
+
+def entry_symbol(name: str) -> str:
+    """The suffix keeps a function called `exp` or `free` from replacing the C library's."""
+    return f"{name}_entry"
+
+
+def load_functions(image: bytes, signatures: Sequence[Signature]) -> dict[str, Entry]:
+    uses_pool = pool.PARALLEL_FOR.encode() in image
+    imports = {pool.PARALLEL_FOR: pool.parallel_for_address()} if uses_pool else {}
+    library = llvm.load(image, [entry_symbol(signature.name) for signature in signatures], imports)
+    return {signature.name: _Function(signature, library).callable() for signature in signatures}
+
+
+class _Function:
+    def __init__(self, signature: Signature, library: Any) -> None:
+        self.signature = signature
+        self.library = library  # Keeps the code alive.
+        self.address: int = library[entry_symbol(signature.name)]
+        self.native = _NativeEntry(self.address)
+
+    def callable(self) -> Entry:
+        params = self.signature.params
+        if len(params) > _MOST_FAST_PARAMS:
+            return self.call
+        types = map(id, (np.ndarray, NDArray, int, float))
+        words = [self.address, len(params), object.__basicsize__, *types]
+        words += [word for param in params for word in _fast_param(param)]
+        state = struct.pack(f"{len(words)}q", *words), self.call, self.on_failure
+        with _loading:
+            method, _ = _fastcall_method()
+        entry: Entry = _new_builtin(ctypes.byref(method), state, None)
+        return entry
+
+    def call(self, *args: Any) -> None:
+        """The general path."""
+        owners: list[object] = []
+        cells = self.signature.cells(args, owners)
+        structs = [cell if isinstance(cell, int) else as_struct(cell) for cell in cells]
+        words = [x if isinstance(x, int) else ctypes.addressof(x) for x in structs]
+        details = _Details()
+        if code := self.native((ctypes.c_int64 * len(words))(*words), details):
+            self.fail(code, list(details), *args)
+
+    def on_failure(self, code: int, details: int) -> Entry:
+        return partial(self.fail, code, list(_Details.from_address(details)))
+
+    def fail(self, code: int, details: list[int], *args: Any) -> NoReturn:
+        raise self.signature.error(code, details, args)
+
+
+def _fast_param(param: Param) -> tuple[int, ...]:
+    """Describe a parameter as `%param` in `fastcall.ll` does."""
+    dtype = param.dtype
+    if param.is_array:
+        flags = _NPY_ALIGNED | _NPY_WRITEABLE * param.is_output
+        return 0, id(dtype.numpy), type_code(dtype), dtype.bytes.bit_length() - 1, flags, 0, 0
+    kind = {FLOAT32: 2, FLOAT64: 3}.get(dtype, -1) if dtype.is_float else 1
+    low, high = dtype.limits
+    return kind, 0, 0, 0, 0, low, min(high, INT64.limits[1])
+
+
+class _MethodDef(ctypes.Structure):
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("function", ctypes.c_void_p),
+        ("flags", ctypes.c_int),
+        ("doc", ctypes.c_char_p),
+    )
+
+
+_new_builtin: Final = ctypes.PYFUNCTYPE(
+    ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
+)(("PyCFunction_NewEx", ctypes.pythonapi))
+
+
+@cache
+def _fastcall_method() -> tuple[_MethodDef, Any]:
+    imports = {
+        name: ctypes.addressof(ctypes.c_char.in_dll(ctypes.pythonapi, name))
+        for name in _PYTHON_SYMBOLS
+    }
+    text = Path(__file__).with_name("fastcall.ll").read_text(encoding="utf-8")
+    library = llvm.load_for_host(text, ["tecc_fastcall"], imports)
+    method = _MethodDef(b"kernel", library["tecc_fastcall"], _METH_FASTCALL, None)
+    # Callables may outlive this module at exit, and each points into `method`.
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object((method, library)))
+    return method, library

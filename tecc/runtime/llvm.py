@@ -1,0 +1,103 @@
+"""Compiles LLVM IR and loads machine code. The only module that talks to llvmlite."""
+
+from __future__ import annotations
+
+import itertools
+import threading
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Any, Final
+
+from tecc.errors import BuildError, InternalError
+from tecc.target import Target
+
+_library_numbers: Final = itertools.count()
+# llvmlite locks each call, but a pass manager and its context are used across several.
+_lock: Final = threading.RLock()
+
+
+@cache
+def _binding() -> Any:
+    import llvmlite.binding
+
+    llvmlite.binding.initialize_all_targets()
+    llvmlite.binding.initialize_all_asmprinters()
+    return llvmlite.binding
+
+
+@cache
+def host() -> tuple[str, str, str]:
+    """Return the triple, the name and the features of this CPU."""
+    llvm = _binding()
+    return (
+        llvm.get_process_triple(),
+        llvm.get_host_cpu_name(),
+        llvm.get_host_cpu_features().flatten(),
+    )
+
+
+@cache
+def _machine(triple: str, cpu: str, features: str) -> Any:
+    try:
+        target = _binding().Target.from_triple(triple)
+    except RuntimeError:
+        remedy = "use one such as x86_64-linux-gnu or aarch64-linux-gnu"
+        raise BuildError(f"LLVM does not know the triple {triple!r}", remedy) from None
+    return target.create_target_machine(cpu, features, opt=2, reloc="pic", codemodel="small")
+
+
+def _optimized(text: str, machine: Any) -> Any:
+    llvm = _binding()
+    # A context of its own: constants and types live as long as their context does.
+    try:
+        module = llvm.parse_assembly(text, llvm.create_context())
+        module.triple, module.data_layout = machine.triple, str(machine.target_data)
+        module.verify()
+    except RuntimeError as error:
+        raise InternalError(f"LLVM rejected the generated code: {error}") from None
+    # Loops are already unrolled and vectorized as the schedule says.
+    options = llvm.create_pipeline_tuning_options(speed_level=1)
+    options.loop_unrolling = options.loop_interleaving = False
+    options.loop_vectorization = options.slp_vectorization = False
+    builder = llvm.create_pass_builder(machine, options)
+    builder.getModulePassManager().run(module, builder)
+    return module
+
+
+def emit_object(text: str, target: Target) -> bytes:
+    with _lock:
+        machine = _machine(target.triple, target.cpu, target.features)
+        return bytes(machine.emit_object(_optimized(text, machine)))
+
+
+def emit_assembly(text: str, target: Target) -> str:
+    with _lock:
+        machine = _machine(target.triple, target.cpu, target.features)
+        return str(machine.emit_assembly(_optimized(text, machine)))
+
+
+@cache
+def _jit() -> Any:
+    return _binding().create_lljit_compiler()
+
+
+def load(image: bytes, exports: Sequence[str], imports: Mapping[str, int]) -> Any:
+    """Link an object file into this process.
+
+    The result maps each of `exports` to its address. The code lives as long as the result does.
+    """
+    with _lock:
+        builder = _binding().JITLibraryBuilder().add_object_img(image).add_current_process()
+        for name, address in imports.items():
+            builder.import_symbol(name, address)
+        for name in exports:
+            builder.export_symbol(name)
+        try:
+            return builder.link(_jit(), f"tecc{next(_library_numbers)}")
+        except RuntimeError as error:
+            raise InternalError(f"the generated code does not link: {error}") from None
+
+
+def load_for_host(text: str, exports: Sequence[str], imports: Mapping[str, int]) -> Any:
+    """Compile and link a piece of the runtime."""
+    return load(emit_object(text, Target("llvm", *host())), exports, imports)

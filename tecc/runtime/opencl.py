@@ -1,0 +1,218 @@
+"""OpenCL devices, buffers and kernel launches. The only module that talks to pyopencl."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+import shutil
+import threading
+from collections.abc import Iterator, Sequence
+from functools import cache
+from typing import Any, Final, NamedTuple
+
+from tecc.errors import DeviceError, InternalError, Origin
+from tecc.ir.operators import Array
+
+MAX_PRIVATE_BYTES: Final = 2 << 20
+"""For a whole work-group. A CPU driver keeps them on one thread's stack, and does not check."""
+
+_INSTALL: Final = (
+    "install your GPU's OpenCL driver, or one for the CPU: 'pip install pocl-binary-distribution' "
+    "on Linux x86-64, or 'apt install pocl-opencl-icd'"
+)
+
+
+class KernelInfo(NamedTuple):
+    """What is needed to launch a kernel."""
+
+    name: str
+    argument_bytes: tuple[int, ...]
+    """The width of each scalar argument, and 0 for each buffer."""
+    fixed_group: tuple[int, ...]
+    """The work-group's extents, with 1 for any that is known only at the launch."""
+    shared_bytes: int
+    private_bytes: int
+    needs_float64: bool
+    origin: Origin
+
+
+class Memory(NamedTuple):
+    """A device buffer, with a number that no other buffer ever has."""
+
+    buffer: Any
+    address: int
+
+
+class _Driver:
+    def __init__(self) -> None:
+        import pyopencl
+
+        self.cl = pyopencl
+        self.is_inherited = False
+        os.register_at_fork(after_in_child=lambda: setattr(self, "is_inherited", True))
+        self.devices: list[Any] = []
+        # The loader reports "no platform" and "no device" as errors.
+        with contextlib.suppress(pyopencl.Error):
+            for platform in pyopencl.get_platforms():
+                with contextlib.suppress(pyopencl.Error):
+                    self.devices += [d for d in platform.get_devices() if d.compiler_available]
+        self.devices.sort(key=lambda device: not device.type & pyopencl.device_type.GPU)
+        self.queues: dict[int, Queue] = {}
+
+
+_driver: Final = cache(_Driver)
+_opening: Final = threading.Lock()
+
+
+def device_count() -> int:
+    with _opening:
+        return len(_driver().devices)
+
+
+def queue(device_id: int) -> Queue:
+    """Return the one command queue of a device."""
+    count = device_count()
+    if not 0 <= device_id < count:
+        problem = f"there is no OpenCL device {device_id}; {count} were found"
+        raise DeviceError(problem, f"use a number below {count}" if count else _INSTALL)
+    driver = _driver()
+    with _opening:
+        if device_id not in driver.queues:
+            driver.queues[device_id] = Queue(driver, driver.devices[device_id])
+    return driver.queues[device_id]
+
+
+class Queue:
+    """Runs commands on one device, in order."""
+
+    def __init__(self, driver: _Driver, device: Any) -> None:
+        self.driver = driver
+        self.cl = driver.cl
+        self.device = device
+        self.name: str = device.name.strip()
+        self.lock = threading.Lock()
+        self._next_address = 1 << 12
+        with self.doing("open the device"):
+            self.context = self.cl.Context([device])
+            self.commands = self.cl.CommandQueue(self.context)
+
+    def check_process(self) -> None:
+        if self.driver.is_inherited:
+            raise DeviceError(
+                "OpenCL was in use before this process was forked, and drivers do not survive that",
+                "start workers with multiprocessing.get_context('spawn')",
+            )
+
+    @contextlib.contextmanager
+    def doing(self, action: str) -> Iterator[None]:
+        self.check_process()
+        try:
+            yield
+        except self.cl.Error as error:
+            raise self.failure(action, error) from None
+
+    def failure(self, action: str, error: Any) -> DeviceError:
+        reason = self.cl.status_code.to_string(error.code, "error %d").lower().replace("_", " ")
+        problem = f"the OpenCL device '{self.name}' could not {action}: {reason}"
+        return DeviceError(problem, "use smaller arrays or work-groups, or another device")
+
+    def allocate(self, size: int) -> Memory:
+        if size > self.device.max_mem_alloc_size:
+            raise DeviceError(
+                f"{size} bytes are needed, but '{self.name}' allows a buffer "
+                f"{self.device.max_mem_alloc_size}",
+                "use smaller arrays, or compute the intermediate at its consumer",
+            )
+        size = max(size, 1)
+        with self.doing(f"allocate {size} bytes"), self.lock:
+            address = self._next_address
+            self._next_address += (size + 63) // 64 * 64
+            return Memory(self.cl.Buffer(self.context, self.cl.mem_flags.READ_WRITE, size), address)
+
+    def write(self, memory: Memory, array: Array) -> None:
+        self._copy(memory.buffer, array.reshape(-1).view("uint8"), array.size)
+
+    def read(self, memory: Memory, array: Array) -> None:
+        self._copy(array.reshape(-1).view("uint8"), memory.buffer, array.size)
+
+    def _copy(self, destination: Any, source: Any, count: int) -> None:
+        with self.doing("copy an array"):
+            if count:
+                self.cl.enqueue_copy(self.commands, destination, source, is_blocking=True)
+
+    def finish(self) -> None:
+        self.check_process()
+        try:
+            self.commands.finish()
+        except self.cl.Error as error:
+            raise self.failure("finish its work", error) from None
+
+
+class Program:
+    """Kernel source, compiled for one device."""
+
+    def __init__(self, queue: Queue, source: str, kernels: Sequence[KernelInfo]) -> None:
+        self.queue = queue
+        self.infos = kernels
+        cl, device = queue.cl, queue.device
+        queue.check_process()
+        if "Portable Computing Language" in device.platform.name and not shutil.which("ld"):
+            # PoCL would abort the process at the first launch.
+            problem = "the PoCL driver needs the linker 'ld', which is not on PATH"
+            raise DeviceError(problem, "install binutils, for example with 'apt install binutils'")
+        for info in kernels:
+            self._check(info, info.fixed_group)
+        is_exact = device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
+        options = ["-w"] + ["-cl-fp32-correctly-rounded-divide-sqrt"] * bool(is_exact)
+        try:
+            program = cl.Program(queue.context, source).build(options) if kernels else None
+        except cl.Error as error:
+            raise InternalError(f"the driver rejected the generated source:\n{error}") from None
+        self.kernels = [cl.Kernel(program, info.name) for info in kernels]
+        self.last: list[tuple[Any, ...]] = [() for _ in kernels]
+        """The arguments that each kernel holds. Setting one costs as much as a small launch."""
+
+    def _check(self, info: KernelInfo, group: Sequence[int]) -> None:
+        device, threads = self.queue.device, math.prod(group)
+        split = "split the bound loops so that fewer threads share a work-group"
+        inner = "use smaller tiles, or compute the cached stages at a loop further in"
+        needs = [
+            (threads, device.max_work_group_size, "threads in a work-group", split),
+            *(
+                (count, most, f"threads along threadIdx.{axis}", split)
+                for count, most, axis in zip(group, device.max_work_item_sizes, "xyz", strict=False)
+            ),
+            (info.shared_bytes, device.local_mem_size, "bytes of shared memory", inner),
+            (info.private_bytes * threads, MAX_PRIVATE_BYTES, "local bytes in a work-group", inner),
+        ]
+        for needed, most, what, remedy in needs:
+            if needed > most:
+                problem = f"the kernel needs {needed} {what}, but '{self.queue.name}' allows {most}"
+                raise DeviceError(problem, remedy, info.origin)
+        if info.needs_float64 and not device.double_fp_config:
+            raise DeviceError(f"'{self.queue.name}' has no float64", "use float32", info.origin)
+
+    def launch(self, number: int, args: Sequence[Any], grid: tuple[int, ...]) -> None:
+        """`args` are buffers and the bits of scalars. `grid` is 3 group counts, then 3 extents."""
+        queue, kernel, info = self.queue, self.kernels[number], self.infos[number]
+        key = tuple([arg.address if isinstance(arg, Memory) else arg for arg in args])
+        group = grid[3:]
+        if group != info.fixed_group:
+            self._check(info, group)
+        size = grid[0] * grid[3], grid[1] * grid[4], grid[2] * grid[5]
+        queue.check_process()
+        try:
+            with queue.lock:
+                if key != self.last[number]:
+                    self.last[number] = ()
+                    for i, (arg, width) in enumerate(zip(args, info.argument_bytes, strict=True)):
+                        kernel.set_arg(i, _low_bytes(arg, width) if width else arg.buffer)
+                    self.last[number] = key
+                queue.cl.enqueue_nd_range_kernel(queue.commands, kernel, size, group)
+        except queue.cl.Error as error:
+            raise queue.failure(f"launch {info.name}", error) from None
+
+
+def _low_bytes(cell: int, width: int) -> bytes:
+    return cell.to_bytes(8, "little", signed=True)[:width]

@@ -1,0 +1,57 @@
+"""Loads the thread pool of `pool.ll` into this process."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import threading
+from functools import cache
+from pathlib import Path
+from typing import Any, Final
+
+from tecc.errors import DeviceError
+from tecc.runtime import llvm
+
+PARALLEL_FOR: Final = "tecc_parallel_for_v1"
+_RESET: Final = "tecc_pool_reset_v1"
+MAX_THREADS: Final = 256
+_PAUSES: Final = {
+    "x86_64": "call void @llvm.x86.sse2.pause()",
+    **dict.fromkeys(("aarch64", "arm64"), "call void @llvm.aarch64.isb(i32 15)"),
+}
+_loading: Final = threading.Lock()
+
+
+def source(triple: str) -> str:
+    """Return the pool's LLVM IR. Only the way to wait a moment depends on the CPU."""
+    pause = _PAUSES.get(triple.split("-")[0], "")
+    text = Path(__file__).with_suffix(".ll").read_text(encoding="utf-8")
+    return f"{text}\ndefine internal void @tecc_pause() {{\n  {pause}\n  ret void\n}}\n"
+
+
+def thread_count() -> int:
+    """`TECC_NUM_THREADS`, or else the number of CPUs that this process may use."""
+    setting = os.environ.get("TECC_NUM_THREADS", "").strip()
+    if not setting:
+        allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None
+        return min(allowed or os.cpu_count() or 1, MAX_THREADS)
+    if not (setting.isdecimal() and len(setting) < 9 and 1 <= int(setting) <= MAX_THREADS):
+        remedy = f"set it to a number from 1 to {MAX_THREADS}, or unset it"
+        raise DeviceError(f"TECC_NUM_THREADS is {setting!r}", remedy)
+    return int(setting)
+
+
+def parallel_for_address() -> int:
+    with _loading:
+        return int(_library()[PARALLEL_FOR])
+
+
+@cache
+def _library() -> Any:
+    threads = thread_count()
+    library = llvm.load_for_host(source(llvm.host()[0]), [PARALLEL_FOR, _RESET], {})
+    reset = ctypes.PYFUNCTYPE(None, ctypes.c_int64)(library[_RESET])
+    reset(threads)
+    # A child has none of the workers, and its locks may be held by threads that it lacks too.
+    os.register_at_fork(after_in_child=lambda: reset(threads))
+    return library
