@@ -1,0 +1,1 @@
+"""LLVM IR for the CPU, written as text."""

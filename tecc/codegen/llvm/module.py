@@ -1,0 +1,230 @@
+"""LLVM functions for host programs, kernels and the bodies of parallel loops.
+
+Every function returns 0, or the code of a failure once it has freed what it allocated.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from typing import Final
+
+from tecc.codegen.llvm.expressions import Expressions
+from tecc.codegen.llvm.text import FunctionText, stored_type_of, type_of
+from tecc.codegen.signature import details, failure_codes
+from tecc.errors import InternalError
+from tecc.ir import stmt as s
+from tecc.ir.build import maximum
+from tecc.ir.dtypes import INDEX
+from tecc.ir.expr import Buffer, Const, Var
+from tecc.ir.walk import free_buffers, free_vars
+from tecc.runtime.cpu import entry_symbol
+from tecc.runtime.pool import PARALLEL_FOR
+from tecc.runtime.signature import OUT_OF_MEMORY
+
+_CACHE_LINE: Final = 64
+_LIBC: Final = {
+    "aligned_alloc": "declare noalias ptr @aligned_alloc(i64, i64) nounwind",
+    "free": "declare void @free(ptr) nounwind",
+}
+
+
+def llvm_module(hosts: Mapping[str, s.Stmt]) -> str:
+    """Return the LLVM IR for some host programs, by name, and for their kernels."""
+    module = _Module()
+    for name, host in hosts.items():
+        function = _Function(module, entry_symbol(name), (), failure_codes(host))
+        function.define("i32", ["ptr %cells.", "ptr %details."], host)
+    return "\n".join([*module.definitions, *module.declarations.values(), ""])
+
+
+class _Module:
+    def __init__(self) -> None:
+        self.definitions: list[str] = []
+        self.declarations: dict[str, str] = {}
+
+    def outline(
+        self, name: str, inputs: Sequence[Buffer | Var], body: s.Stmt, aliased: Collection[Buffer]
+    ) -> None:
+        """Define a function of buffers and variables."""
+        function = _Function(self, name, aliased, {})
+        params = []
+        for thing in inputs:
+            value = f"%{function.out.names.fresh(thing.name)}"
+            if isinstance(thing, Var):
+                function.exprs.values[thing] = value
+                params.append(f"{type_of(thing.dtype)} {value}")
+            else:
+                # The host program has checked this. Inputs may overlap, but nothing writes them.
+                function.exprs.pointers[thing] = value
+                params.append(f"ptr {'' if thing in aliased else 'noalias '}{value}")
+        function.define("internal i32", params, body)
+
+
+class _Function:
+    def __init__(
+        self, module: _Module, name: str, aliased: Collection[Buffer], codes: dict[s.Assert, int]
+    ) -> None:
+        self.module = module
+        self.name = name
+        self.aliased = aliased
+        self.codes = codes
+        self.out = FunctionText()
+        self.exprs = Expressions(self.out, module.declarations)
+        self.heap_slots: dict[Buffer, int] = {}
+        self.on_stack: set[Buffer] = set()
+        self.exits: list[str] = []
+
+    def define(self, result: str, params: Sequence[str], body: s.Stmt) -> None:
+        out = self.out
+        self.stmt(body)
+        out.emit("ret i32 0")
+        prologue = []
+        if count := len(self.heap_slots):
+            prologue = [
+                f"  %heap. = alloca [{count} x ptr]",
+                f"  call void @llvm.memset.p0.i64(ptr %heap., i8 0, i64 {8 * count}, i1 false)",
+            ]
+        if self.exits:
+            out.start("failed.")
+            code = out.value(f"phi i32 {', '.join(self.exits)}")
+            if count:
+                with out.loop("slot", "0", str(count)) as number:
+                    slot = out.value(f"getelementptr ptr, ptr %heap., i64 {number}")
+                    out.emit(f"call void @free(ptr {out.value(f'load ptr, ptr {slot}')})")
+            out.emit(f"ret i32 {code}")
+        # Kernels stay apart, since LLVM's time grows faster than the size of a function.
+        header = f"define {result} @{self.name}({', '.join(params)}) noinline nounwind"
+        self.module.definitions.append(out.definition(header, prologue))
+
+    def go_on_if(self, condition: str, code: str) -> None:
+        after = self.out.fresh("ok")
+        self.out.emit(f"br i1 {condition}, label %{after}, label %failed.")
+        self.exits.append(f"[{code}, %{self.out.block}]")
+        self.out.start(after)
+
+    def call(self, name: str, args: Sequence[str]) -> None:
+        code = self.out.value(f"call i32 @{name}({', '.join(args)})")
+        self.exprs.memory_changed()
+        self.go_on_if(self.out.value(f"icmp eq i32 {code}, 0"), code)
+
+    def passed(self, thing: Buffer | Var) -> str:
+        return (
+            self.exprs.typed(thing)
+            if isinstance(thing, Var)
+            else f"ptr {self.exprs.pointers[thing]}"
+        )
+
+    def stmt(self, stmt: s.Stmt) -> None:
+        out, exprs = self.out, self.exprs
+        match stmt:
+            case s.Store(buffer, (index,), value, mask):
+                exprs.store(buffer, index, value, mask)
+            case s.Block(stmts):
+                for inner in stmts:
+                    self.stmt(inner)
+            case s.For(kind=s.LoopKind.PARALLEL):
+                self.parallel(stmt)
+            case s.For(var, start, stop, body):
+                with out.loop(var.name, exprs.of(start), exprs.of(stop)) as counter, exprs.scope():
+                    exprs.values[var] = counter
+                    self.stmt(body)
+            case s.If():
+                self.branch(stmt)
+            case s.Let(var, value):
+                exprs.values[var] = exprs.of(value)
+            case s.Allocate():
+                self.allocate(stmt)
+            case s.Free(buffer):
+                self.free(buffer)
+            case s.Report(status, code):
+                out.emit(f"store atomic i32 {code}, {self.passed(status)} monotonic, align 4")
+            case s.Assert():
+                self.check(stmt)
+            case s.Unpack(buffer, position):
+                exprs.pointers[buffer] = exprs.data_of(position)
+            case s.Launch(kernel):
+                inputs: tuple[Buffer | Var, ...] = (*kernel.buffers, *kernel.scalars)
+                self.module.outline(kernel.name, inputs, kernel.body, kernel.aliased)
+                self.call(kernel.name, [self.passed(thing) for thing in inputs])
+            case _:
+                raise InternalError(f"no LLVM code for {type(stmt).__name__}")
+
+    def branch(self, stmt: s.If) -> None:
+        out = self.out
+        then, otherwise, after = out.fresh("then"), out.fresh("else"), out.fresh("after")
+        out.emit(f"br {self.exprs.typed(stmt.condition)}, label %{then}, label %{otherwise}")
+        for label, body in ((then, stmt.then), (otherwise, stmt.otherwise)):
+            out.start(label)
+            with self.exprs.scope():
+                self.stmt(body)
+            out.emit(f"br label %{after}")
+        out.start(after)
+
+    def check(self, stmt: s.Assert) -> None:
+        # Storing the details always is cheaper to compile than a block of its own for each failure.
+        for position, detail in enumerate(details(stmt)):
+            place = self.out.value(f"getelementptr i64, ptr %details., i64 {position}")
+            self.out.emit(f"store {self.exprs.typed(detail)}, ptr {place}")
+        self.go_on_if(self.exprs.of(stmt.condition), str(self.codes[stmt]))
+
+    def allocate(self, stmt: s.Allocate) -> None:
+        out, buffer = self.out, stmt.buffer
+        if not stmt.on_heap and isinstance(stmt.size, Const):
+            type_ = f"[{max(stmt.size.value, 1)} x {stored_type_of(buffer.dtype)}]"
+            align = _CACHE_LINE if stmt.size.value > 1 else 8
+            pointer = out.slot(type_, out.names.fresh(buffer.name), align)
+            out.emit(f"call void @llvm.lifetime.start.p0(ptr {pointer})")
+            self.on_stack.add(buffer)
+        else:
+            self.module.declarations.update(_LIBC)
+            size = self.exprs.typed(
+                (maximum(stmt.size, 1) * buffer.dtype.bytes + 63) & -_CACHE_LINE
+            )
+            pointer = out.value(f"call ptr @aligned_alloc(i64 {_CACHE_LINE}, {size})")
+            out.emit(f"store ptr {pointer}, ptr {self.heap_slot(buffer)}")
+            self.go_on_if(out.value(f"icmp ne ptr {pointer}, null"), str(OUT_OF_MEMORY))
+        self.exprs.pointers[buffer] = pointer
+
+    def heap_slot(self, buffer: Buffer) -> str:
+        """Return the place that holds a buffer's pointer, so that a failure can free it."""
+        number = self.heap_slots.setdefault(buffer, len(self.heap_slots))
+        return self.out.value(f"getelementptr ptr, ptr %heap., i64 {number}")
+
+    def free(self, buffer: Buffer) -> None:
+        self.exprs.memory_changed()
+        if buffer in self.on_stack:
+            self.on_stack.remove(buffer)
+            self.out.emit(f"call void @llvm.lifetime.end.p0({self.passed(buffer)})")
+        else:
+            self.out.emit(f"call void @free({self.passed(buffer)})")
+            self.out.emit(f"store ptr null, ptr {self.heap_slot(buffer)}")
+
+    def parallel(self, loop: s.For) -> None:
+        """Make a function of the loop over any range, and hand that to the pool."""
+        out, name = self.out, f"{self.name}.{self.out.fresh('range')}"
+        bounds = Var("start", INDEX), Var("stop", INDEX)
+        part = replace(loop, start=bounds[0], stop=bounds[1], kind=s.LoopKind.SERIAL)
+        captured: list[Buffer | Var] = [*free_buffers(part)]
+        captured += [var for var in free_vars(part) if var not in bounds]
+        self.module.outline(name, [*captured, *bounds], part, self.aliased)
+
+        args = [self.passed(thing) for thing in captured]
+        types = [type_of(x.dtype) if isinstance(x, Var) else "ptr" for x in captured]
+        record = f"{{ {', '.join(types)} }}"
+        closure, task = out.slot(record, "closure"), FunctionText()
+        unpacked = []
+        for position, (type_, arg) in enumerate(zip(types, args, strict=True)):
+            field = f"getelementptr {record}, ptr {{}}, i64 0, i32 {position}"
+            out.emit(f"store {arg}, ptr {out.value(field.replace('{}', closure))}")
+            place = task.value(field.replace("{}", "%closure"))
+            unpacked.append(f"{type_} {task.value(f'load {type_}, ptr {place}')}")
+        listed = ", ".join([*unpacked, "i64 %start", "i64 %stop"])
+        task.emit(f"ret i32 {task.value(f'call i32 @{name}({listed})')}")
+        header = f"define internal i32 @{name}.task(ptr %closure, i64 %start, i64 %stop) nounwind"
+        self.module.definitions.append(task.definition(header))
+
+        declaration = f"declare i32 @{PARALLEL_FOR}(ptr, ptr, i64, i64) nounwind"
+        self.module.declarations[PARALLEL_FOR] = declaration
+        limits = map(self.exprs.typed, (loop.start, loop.stop))
+        self.call(PARALLEL_FOR, [f"ptr @{name}.task", f"ptr {closure}", *limits])

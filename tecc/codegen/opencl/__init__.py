@@ -1,0 +1,1 @@
+"""OpenCL C, written for people to read."""

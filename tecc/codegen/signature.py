@@ -1,0 +1,33 @@
+"""Describes a function for the runtime, and numbers the ways in which its host program fails."""
+
+from __future__ import annotations
+
+from tecc.ir.expr import Buffer, Expr
+from tecc.ir.stmt import Assert, Function, Stmt
+from tecc.ir.walk import walk
+from tecc.runtime.signature import MAX_DETAILS, Failure, Param, Signature
+
+
+def failure_codes(host: Stmt) -> dict[Assert, int]:
+    asserts = [stmt for stmt in walk(host) if isinstance(stmt, Assert)]
+    return {stmt: code for code, stmt in enumerate(asserts, 1)}
+
+
+def details(stmt: Assert) -> list[Expr]:
+    """Return the values that go into a failure's message."""
+    return [part for part in stmt.problem if isinstance(part, Expr)][:MAX_DETAILS]
+
+
+def signature_of(function: Function, host: Stmt) -> Signature:
+    params = tuple(
+        Param(param.name, param.dtype, True, param in function.outputs)
+        if isinstance(param, Buffer)
+        else Param(param.var.name, param.dtype, False, False)
+        for param in function.params
+    )
+    return Signature(function.name, params, tuple(map(_failure, failure_codes(host))))
+
+
+def _failure(stmt: Assert) -> Failure:
+    problem = tuple(None if isinstance(part, Expr) else part for part in stmt.problem)
+    return Failure(problem, stmt.remedy, stmt.origin, stmt.culprit, stmt.is_read)

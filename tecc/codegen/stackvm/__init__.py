@@ -1,0 +1,1 @@
+"""Bytecode for the host half of an OpenCL build."""

@@ -1,0 +1,1 @@
+"""`lower` and `build`, which take a schedule through the compiler."""

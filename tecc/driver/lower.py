@@ -1,0 +1,99 @@
+"""`tecc.lower`."""
+
+from __future__ import annotations
+
+import re
+from functools import cached_property
+from typing import Any
+
+from tecc.driver.targets import GENERIC_CPU, OPENCL, target_info
+from tecc.errors import BuildError
+from tecc.ir.dtypes import INDEX, INT64
+from tecc.ir.expr import Buffer
+from tecc.ir.printer import show_function
+from tecc.ir.stmt import GRID, For, Function, Scalar
+from tecc.ir.walk import walk
+from tecc.lang.functions import Variable
+from tecc.lang.tensor import Tensor
+from tecc.lowering.assemble import assemble
+from tecc.lowering.pipeline import run_passes
+from tecc.schedule.schedule import Schedule
+from tecc.target import Target
+
+
+class LoweredFunction:
+    """The loop IR of a schedule. Print it, or pass it to `tecc.build`."""
+
+    def __init__(self, nest: Function, target: Target) -> None:
+        self.name = nest.name
+        self._nest = nest
+        self._target = target
+        self._function = run_passes(nest, target)
+
+    def _for(self, target: Target) -> Function:
+        return self._function if target == self._target else run_passes(self._nest, target)
+
+    @cached_property
+    def _text(self) -> str:
+        return show_function(self._function)
+
+    def __repr__(self) -> str:
+        return self._text
+
+
+def lower(
+    sch: Schedule,
+    args: Any,
+    name: str = "default_function",
+    binds: Any = None,
+    simple_mode: bool = False,
+    *,
+    target: str | None = None,
+    checks: bool = True,
+) -> LoweredFunction:
+    """Turn a schedule into loops. `args` lists the tensors and scalars of a call, in order.
+
+    Without `target`, the result is for OpenCL if a loop is bound, and otherwise for a CPU with
+    masked 512-bit vectors. `simple_mode` changes nothing: the checks at entry are never shown.
+    """
+    nest = first_nest(sch, args, name, binds, checks)
+    if target is not None:
+        return LoweredFunction(nest, target_info(target))
+    is_bound = any(isinstance(stmt, For) and stmt.kind in GRID for stmt in walk(nest.body))
+    return LoweredFunction(nest, OPENCL if is_bound else GENERIC_CPU)
+
+
+def first_nest(schedule: Any, args: Any, name: Any, binds: Any, checks: bool) -> Function:
+    if not isinstance(schedule, Schedule):
+        problem = f"expected a schedule, but got a {type(schedule).__name__}"
+        raise BuildError(problem, "make one with tecc.create_schedule(C.op)")
+    if not (isinstance(name, str) and re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]{0,119}", name)):
+        remedy = "use up to 120 ASCII letters, digits and underscores, and no digit first"
+        raise BuildError(f"{name!r} cannot name a function", remedy)
+    if binds:
+        raise BuildError("binds is not supported", "leave it out")
+    return assemble(schedule, _params(args, schedule), name, checks)
+
+
+def _params(args: Any, schedule: Schedule) -> list[Buffer | Scalar]:
+    if not isinstance(args, list | tuple):
+        raise BuildError("the arguments are not a list", "list the inputs and outputs: [A, B, C]")
+    sizes = {
+        var
+        for stage in schedule.stages
+        for t in stage.tensors()
+        for x in t.buffer.shape
+        for var in x.vars
+    }
+    params: dict[object, Buffer | Scalar] = {}
+    for arg in args:
+        if not isinstance(arg, Tensor | Variable):
+            raise BuildError(f"{arg!r} cannot be an argument", "list tensors and tecc.var only")
+        if arg in params:
+            raise BuildError(f"'{arg.name}' is listed twice", "list each argument once")
+        if isinstance(arg, Variable):
+            is_size = arg.symbol in sizes and arg.symbol.dtype is INDEX
+            params[arg] = Scalar(arg.symbol, INT64 if is_size else arg.node.dtype)
+        else:
+            params[arg] = arg.buffer
+    return list(params.values())
