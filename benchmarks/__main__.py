@@ -1,0 +1,57 @@
+"""Runs the benchmarks and prints one table."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Callable, Iterator
+from typing import Final
+
+from rich.console import Console
+from threadpoolctl import threadpool_limits
+
+from benchmarks import build, call, functions, gemm, lowering, parallel, startup
+from benchmarks.measure import Effort, Workload, measure
+from benchmarks.table import table
+from tecc.runtime.pool import thread_count
+
+SUITES: Final[dict[str, Callable[[], Iterator[Workload]]]] = {
+    "gemm": gemm.workloads,
+    "math": functions.workloads,
+    "call": call.workloads,
+    "parallel": parallel.workloads,
+    "build": build.workloads,
+    "import": startup.workloads,
+    "lowering": lowering.workloads,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="name", help=f"any of {', '.join(SUITES)}")
+    parser.add_argument("--only", default="", metavar="TEXT", help="only rows that hold this text")
+    parser.add_argument("--rounds", type=int, default=7, help="timings of each contestant (7)")
+    parser.add_argument("--ms", type=float, default=100, help="the length of one timing (100)")
+    options = parser.parse_args()
+    if unknown := [name for name in options.names if name not in SUITES]:
+        parser.error(f"there is no benchmark {unknown[0]!r}; use {', '.join(SUITES)}")
+    if options.rounds < 1:
+        parser.error("--rounds must be 1 or more")
+
+    effort = Effort(options.rounds, options.ms / 1000)
+    with threadpool_limits(thread_count(), "blas"):
+        results = [
+            measure(workload, effort)
+            for name in options.names or SUITES
+            for workload in SUITES[name]()
+            if options.only in workload.name
+        ]
+    if not results:
+        parser.error(f"no row holds {options.only!r}")
+    console = Console(markup=False, highlight=False)
+    if not console.is_terminal:
+        console.width = 200
+    console.print(table(results, effort))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,111 @@
+"""What a workload is, and how it is checked and timed."""
+
+from __future__ import annotations
+
+import statistics
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from itertools import repeat
+from typing import Any, Final, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Seconds = Mapping[str, float]
+"""The time of one operation, by contestant."""
+
+SUBJECT: Final = "tecc"
+LIMIT: Final = "limit"
+"""The contestant that stands for the least time that the machine could take."""
+BASELINE: Final = "baseline"
+"""The contestant that is tecc on an easier task, for the remark to compare with."""
+SPIN_SECONDS: Final = 0.3
+"""Long enough for the idle threads of a pool to stop spinning. OpenBLAS's spin for the longest."""
+
+
+@dataclass(frozen=True)
+class Contestant:
+    run: Callable[[], Any]
+    verify: Callable[[], None]
+    """Does what `run` does, and raises if the result is wrong."""
+    operations: float = 1
+    """How many operations one `run` stands for."""
+    times_itself: bool = False
+    """Whether `run` returns the seconds that count."""
+
+
+@dataclass(frozen=True)
+class Workload:
+    """One row of the table. Contestants other than `SUBJECT`, `LIMIT` and `BASELINE` are peers."""
+
+    name: str
+    contestants: Mapping[str, Contestant]
+    remark: Callable[[Seconds], str] = lambda seconds: ""
+    pause: float = 0
+    """Seconds to wait before each timing, for workloads that use threads."""
+
+
+class Effort(NamedTuple):
+    rounds: int
+    seconds: float
+    """The least length of one timing."""
+
+
+class Result(NamedTuple):
+    workload: Workload
+    seconds: Seconds
+
+
+def writes(run: Callable[[], Any], output: Array, expected: Array, **tolerance: Any) -> Contestant:
+    """A contestant that must fill `output` with `expected`."""
+
+    def verify() -> None:
+        output.fill(np.nan)
+        run()
+        np.testing.assert_allclose(output, expected, equal_nan=False, **tolerance)
+
+    return Contestant(run, verify)
+
+
+def random_floats(*shape: int, seed: int) -> Array:
+    return np.random.default_rng(seed).standard_normal(shape, np.float32)
+
+
+def measure(workload: Workload, effort: Effort) -> Result:
+    """Check each contestant, then take medians over rounds in which they take turns."""
+    contestants = workload.contestants
+    for contestant in contestants.values():
+        contestant.verify()
+    counts = {name: _count(each, effort.seconds) for name, each in contestants.items()}
+    samples: dict[str, list[float]] = {name: [] for name in contestants}
+    order = list(contestants)
+    for _ in range(effort.rounds):
+        for name in order:
+            contestant, count = contestants[name], counts[name]
+            time.sleep(workload.pause)
+            # Untimed runs wake the contestant's threads and bring its data back into the caches.
+            _time(contestant, count // 4)
+            samples[name].append(_time(contestant, count) / count / contestant.operations)
+        order.reverse()
+    return Result(workload, {name: statistics.median(times) for name, times in samples.items()})
+
+
+def _count(contestant: Contestant, seconds: float) -> int:
+    """How many runs fill about `seconds`."""
+    count = 1
+    while (elapsed := _time(contestant, count)) < seconds / 4:
+        count *= 4
+    return max(1, round(count * seconds / elapsed))
+
+
+def _time(contestant: Contestant, count: int) -> float:
+    run = contestant.run
+    if contestant.times_itself:
+        return float(sum(run() for _ in range(count)))
+    # Not timeit, which turns the garbage collector off and so flatters compilers written in Python.
+    start = time.perf_counter()
+    for _ in repeat(None, count):
+        run()
+    return time.perf_counter() - start
