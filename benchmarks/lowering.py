@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Final
+from typing import Any, Final
 
 import numpy as np
 
@@ -34,11 +34,11 @@ def _growth(seconds: Seconds) -> str:
     return f"{many / few:.1f} times the {duration(few)} of {FEW} stages"
 
 
-def _chain(stages: int, placement: str) -> tuple[tecc.Schedule, list[tecc.Tensor]]:
-    def after(previous: tecc.Tensor, number: int) -> tecc.Tensor:
+def _chain(stages: int, placement: str) -> tuple[tecc.Schedule, list[Any]]:
+    def after(previous: tecc.Tensor, number: int) -> Any:
         return tecc.compute(previous.shape, lambda i: number - previous[i], name=f"T{number}")
 
-    tensors = [tecc.placeholder((tecc.var("n"),), name="X")]
+    tensors: list[Any] = [tecc.placeholder((tecc.var("n"),), name="X")]
     for number in range(stages):
         tensors.append(after(tensors[-1], number))
     first, *middle, last = tensors

@@ -1,0 +1,39 @@
+# Each target sets up what it needs in a virtual environment, so all work on a fresh clone.
+
+PYTHON ?= python3
+VENV ?= .venv
+JOBS ?= auto
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --editable
+
+.PHONY: demo test test-races lint bench clean
+
+demo: $(VENV)/has-tecc
+	$(BIN)/python examples/vector_add.py
+	$(BIN)/python examples/gemm.py
+
+test: $(VENV)/has-dev
+	$(BIN)/python -m pytest -q -n $(JOBS) --dist worksteal $(ARGS)
+
+lint: $(VENV)/has-dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+
+bench: $(VENV)/has-bench
+	$(BIN)/python -m benchmarks $(ARGS)
+
+clean:
+	rm -rf $(VENV) dist .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache
+
+$(BIN)/pip:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/has-tecc: pyproject.toml | $(BIN)/pip
+	$(INSTALL) .
+	touch $@
+
+$(VENV)/has-%: pyproject.toml | $(BIN)/pip
+	$(INSTALL) '.[$*]'
+	touch $@

@@ -1,0 +1,32 @@
+"""Each example checks its own results, so it passes if it runs to the end."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+EXAMPLES = sorted((ROOT / "examples").glob("*.py"))
+ARGUMENTS = {"gemm": ["67"]}
+
+
+def name_with_target(example):
+    """The race check picks its tests by the word "opencl" in their ids."""
+    uses_opencl = "tecc.opencl(" in example.read_text(encoding="utf-8")
+    return f"{example.stem}-{'opencl' if uses_opencl else 'llvm'}"
+
+
+@pytest.mark.parametrize("example", EXAMPLES, ids=name_with_target)
+def test_example_agrees_with_numpy(example, tmp_path):
+    result = subprocess.run(
+        [sys.executable, example, *ARGUMENTS.get(example.stem, [])],
+        cwd=tmp_path,
+        env=os.environ | {"PYTHONPATH": str(ROOT)},
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+    assert (result.returncode, result.stderr) == (0, "")
+    assert "NumPy" in result.stdout.splitlines()[-1]
