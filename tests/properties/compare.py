@@ -1,0 +1,78 @@
+"""The last line of every random program: build it, run it, and compare with `tecc.evaluate`."""
+
+import contextlib
+
+import numpy as np
+
+import tecc
+from tecc.ir.dtypes import parse_dtype
+from tecc.lang.evaluate import Evaluator
+from tests.guard_pages import guarded, poison
+
+LARGEST_TAME = 3
+_WILD_FLOATS = [np.nan, np.inf, -np.inf, -0.0, 0.5, -1.5, 2.5, 0.1, 127.75, -129, 300, 6e4, -3e4]
+
+
+def compare(s, inputs, outputs, target="llvm", scalars=({},), wild=(), binds=None):
+    """Run once for each dict in `scalars`, which gives the sizes and the scalar arguments.
+
+    Floats hold small integers, so that their sums are exact in any order. Those of the tensors
+    in `wild` hold fractions, infinities and NaN too.
+    """
+    tensors = [*inputs, *outputs]
+    dimensions = [size for tensor in tensors for size in tensor.shape]
+    passed = [var for var in scalars[0] if not any(var is size for size in dimensions)]
+    function = tecc.build(s, [*tensors, *passed], target, binds=binds)
+    rng = np.random.default_rng(0)
+    for values in scalars:
+        shape_of = Evaluator(values).shape_of
+        data = {x: _data(rng, shape_of(x.buffer), x.dtype, x in wild) for x in inputs}
+        numbers = [values[var] for var in passed]
+        try:
+            with np.errstate(all="ignore"):
+                expected = tecc.evaluate(outputs, {**values, **data})
+        except tecc.BoundsError:
+            # An index is clamped to an empty tensor. Only the guard pages have a say.
+            blanks = [np.zeros(shape_of(x.buffer), parse_dtype(x.dtype).numpy) for x in outputs]
+            with contextlib.suppress(tecc.BoundsError, tecc.ArgumentError):
+                _run(function, [*data.values(), *blanks], numbers, target, "end")
+            continue
+        for side in ("end",) if target == "opencl" else ("end", "start"):
+            arrays = [*data.values(), *map(poison, expected)]
+            results = _run(function, arrays, numbers, target, side)
+            for tensor, got, want in zip(
+                tensors, results, [*data.values(), *expected], strict=True
+            ):
+                _assert_same(got, want, f"{tensor.name} with {values}")
+
+
+def _data(rng, shape, dtype, is_wild):
+    kind = parse_dtype(dtype)
+    if kind.is_bool:
+        return np.asarray(rng.random(shape) < 0.5)
+    tame = np.asarray(rng.integers(-LARGEST_TAME, LARGEST_TAME + 1, shape)).astype(kind.numpy)
+    if kind.is_integer:
+        low, high = kind.limits
+        pool = [low, high, low + 1, kind.bits, *rng.integers(low, high, 8, kind.numpy).tolist()]
+    elif is_wild:
+        pool = _WILD_FLOATS
+    else:
+        return tame
+    odd = np.array(pool, kind.numpy)[rng.integers(0, len(pool), shape)]
+    return np.where(rng.random(shape) < 0.3, odd, tame)
+
+
+def _run(function, arrays, numbers, target, side):
+    if target == "opencl":
+        placed = [tecc.nd.array(array, tecc.opencl(0)) for array in arrays]
+    else:
+        placed = [guarded(array, side) for array in arrays]
+    function(*placed, *numbers)
+    return [np.asarray(array) for array in placed]
+
+
+def _assert_same(got, want, subject):
+    differs = (got != want) & ((got == got) | (want == want))
+    if np.any(differs):
+        at = tuple(np.argwhere(differs)[0].tolist())
+        raise AssertionError(f"wrong answer\n{subject} at {at}: got {got[at]}, not {want[at]}")

@@ -1,0 +1,302 @@
+"""Random graphs of one to four stages.
+
+A size is the text of a Python expression. It is evaluated for each run's values of the variables
+to find out whether an index is in range as it is, or needs padding, clamping or wrapping.
+"""
+
+import math
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from tests.properties.compare import LARGEST_TAME
+from tests.properties.script import listed
+from tests.properties.values import DTYPES, EXACT_UP_TO, INTEGERS, Value, Values, cast, tamed
+
+_SIZES = {0: 0.3, 1: 2, 2: 2, 3: 3, 4: 3, 5: 3, 6: 1, 7: 3, 8: 3, 12: 1, 13: 2, 16: 2, 17: 1}
+_SIZES |= {31: 1, 32: 1, 67: 1, 131: 0.5}
+_RUNS = 3
+_MOST_ITERATIONS = 1500
+_ARGMAX = (
+    "argmax = tecc.comm_reducer(lambda a, b: (tecc.if_then_else(tecc.any(a[1] > b[1], "
+    "tecc.all(a[1] == b[1], a[0] > b[0])), a[0], b[0]), tecc.max(a[1], b[1])), "
+    "lambda i, x: (tecc.min_value(i), tecc.min_value(x)))"
+)
+_XOR = "xor = tecc.comm_reducer(lambda a, b: a ^ b, lambda t: tecc.const(0, t))"
+_compiled = cache(lambda text: compile(text, "<size>", "eval"))
+
+
+class Node(NamedTuple):
+    """A tensor."""
+
+    name: str
+    shape: list
+    dtype: str
+    bound: float
+
+
+class Graph:
+    def __init__(self, script):
+        self.script = script
+        self.pick, self.chance, self.rng = script.pick, script.chance, script.rng
+        self.runs = [{}]
+        self.symbols, self.inputs, self.wild, self.computed = [], [], [], []
+        self.work = {}
+        """For each stage, the most iterations that it can have."""
+        self.has_varying_ranges = False
+        for _ in range(self.pick({0: 5, 1: 3, 2: 2})):
+            self.symbols.append(self.variable("n", "int32", lambda: self.pick(_SIZES)))
+        if self.symbols:
+            self.runs[-1][self.pick(self.symbols)] = self.pick([0, 1])
+        for _ in range(self.pick({1: 3, 2: 4, 3: 2, 4: 1})):
+            _Stage(self).declare()
+        ops = [script.names[node.name].op for node in self.computed]
+        hidden = {x.op for op in ops for x in op.input_tensors if self.chance(0.9)}
+        self.outputs = [x for x, op in zip(self.computed, ops, strict=True) if op not in hidden]
+
+    def variable(self, stem, dtype, draw):
+        name = self.script.fresh(stem)
+        self.script.run(f'{name} = tecc.var("{name}", "{dtype}")')
+        if len(self.runs) == 1:
+            self.runs = [{} for _ in range(_RUNS)]
+        for run in self.runs:
+            run[name] = draw()
+        return name
+
+    def values_of(self, size):
+        return [eval(_compiled(size), {}, run) for run in self.runs]
+
+    def count(self, shape):
+        return math.prod(max(1, *self.values_of(size)) for size in shape)
+
+    def size(self, source):
+        """Return a size that is new, or is made from those of `source`."""
+        if not (source and source.shape and self.chance(0.8)):
+            is_symbolic = self.symbols and self.chance(0.6)
+            return self.pick(self.symbols) if is_symbolic else str(self.pick(_SIZES))
+        forms = {"{}": 12, "({} + 2)": 1, "({} - 1)": 1, "({} // 2)": 1, "({} * 2)": 1}
+        form = self.pick(forms | {"({} + {})": 1, "({} * {})": 1})
+        size = form.format(self.pick(source.shape), self.pick(source.shape))
+        values = self.values_of(size)
+        if min(values) < 0:
+            return self.size(source)
+        return size if "n" in size else str(values[0])
+
+    def placeholder(self, shape, dtype):
+        name = self.script.fresh("A")
+        self.script.run(f'{name} = tecc.placeholder(({listed(shape)}), "{dtype}", "{name}")')
+        is_wild = dtype in EXACT_UP_TO and self.chance(0.2)
+        self.wild += [name] * is_wild
+        is_tame = dtype in EXACT_UP_TO and not is_wild
+        self.inputs.append(Node(name, shape, dtype, LARGEST_TAME if is_tame else math.inf))
+        return self.inputs[-1]
+
+    def comparison(self, target):
+        """Return the line that tests the schedule `s`."""
+        inputs, outputs = (", ".join(x.name for x in xs) for xs in (self.inputs, self.outputs))
+        runs = ", ".join(str(run).replace("'", "") for run in self.runs)
+        options = f", [{runs}]" * bool(self.runs[0])
+        options += f", wild=[{', '.join(self.wild)}]" * bool(self.wild)
+        return f'compare(s, [{inputs}], [{outputs}], "{target}"{options})'
+
+
+class _Stage:
+    def __init__(self, graph):
+        self.graph, self.script = graph, graph.script
+        self.pick, self.chance, self.rng = graph.pick, graph.chance, graph.rng
+        self.source = graph.computed[-1] if graph.computed and self.chance(0.92) else None
+        self.must_read = self.source
+        self.axes = {}
+        """For each axis, a size that its values stay below."""
+        self.lowest = {}
+        """The first value of each reduction axis that starts below 0."""
+        self.values = Values(self.script, self.leaf, self.position)
+
+    def declare(self):
+        graph, rank = self.graph, self.pick({0: 0.4, 1: 5, 2: 6, 3: 2})
+        reduced = self.pick({0: 6, 1: 4, 2: 1.3})
+        while True:
+            sizes = [graph.size(self.source) for _ in range(rank + reduced)]
+            if graph.count(sizes) <= _MOST_ITERATIONS:
+                break
+            if self.chance(0.2):
+                rank, self.source = max(rank - 1, 0), None
+        shape, names = sizes[:rank], ["i", "j", "h"][:rank]
+        self.axes = dict(zip(names, shape, strict=True))
+        is_like_source = self.must_read and self.chance(0.7)
+        dtype = self.must_read.dtype if is_like_source else self.pick(DTYPES)
+        if reduced:
+            body, parts = self.reduction(dtype, sizes[rank:])
+        else:
+            dtypes = [dtype, self.pick(DTYPES)] if self.chance(0.1) else [dtype]
+            parts = [self.value(one) for one in dtypes]
+            body = parts[0].text if len(parts) == 1 else f"({listed(x.text for x in parts)})"
+        nodes = [Node(self.script.fresh("T"), shape, x.dtype, x.bound) for x in parts]
+        self.script.run(
+            f"{', '.join(x.name for x in nodes)} = tecc.compute(({listed(shape)}), "
+            f'lambda {", ".join(names)}: {body}, "{nodes[0].name}")'
+        )
+        graph.computed += nodes
+        graph.work[nodes[0].name] = graph.count(sizes)
+
+    def value(self, dtype):
+        return self.values.value(dtype, self.pick({0: 3, 1: 6, 2: 2, 3: 0.3}))
+
+    def reduction(self, dtype, sizes):
+        kinds = {"tecc.min": 1, "tecc.max": 1} | ({"xor": 0.5} if dtype in INTEGERS else {})
+        kind = self.pick(kinds | ({} if dtype == "bool" else {"tecc.sum": 5, "argmax": 1}))
+        count = self.graph.count(sizes) + 1
+        limit = EXACT_UP_TO.get(dtype, math.inf) / count if kind == "tecc.sum" else 1e30
+        if limit < 1:
+            kind, limit = "tecc.max", 1e30
+
+        def fitted(x):
+            return tamed(x, limit) if kind in ("tecc.sum", "argmax") else x
+
+        init = None
+        if kind != "argmax" and self.chance(0.15):
+            pending, self.must_read = self.must_read, None
+            init, self.must_read = fitted(self.values.operand(dtype, 0)), pending
+        axes = [self.reduce_axis(size) for size in sizes]
+        item = fitted(self.value(dtype))
+        options = f"axis=[{', '.join(axes)}]"
+        options += f", where={self.values.condition(0)}" if self.chance(0.2) else ""
+        options += f", init={init.text}" if init else ""
+        if (line := {"argmax": _ARGMAX, "xor": _XOR}.get(kind)) and kind not in self.script.names:
+            self.script.run(line)
+        if kind == "argmax":
+            parts = [Value("", "int32"), Value("", dtype)]
+            return f"argmax(({self.pick(axes)}, {item.text}), {options})", parts
+        bound = max(item.bound, init.bound if init else 0) * count
+        result = Value("", dtype, bound if kind == "tecc.sum" else math.inf)
+        body = f"{kind}({item.text}, {options})"
+        return self.with_varying_axes(body, axes), [result]
+
+    def reduce_axis(self, size):
+        name = self.script.fresh("k")
+        begin = self.pick({0: 8, 1: 1, 2: 0.5, -1: 0.5})
+        begin = begin if begin > 0 or size.isdigit() else 0
+        end = size if begin >= 0 else f"{size} - 1"
+        self.script.run(f'{name} = tecc.reduce_axis(({begin}, {end}), "{name}")')
+        self.axes[name] = size
+        self.lowest[name] = min(begin, 0)
+        return name
+
+    def with_varying_axes(self, body, axes):
+        """Sometimes make the range of the last reduction axis depend on another axis."""
+        name = axes[-1]
+        others = [axis for axis in self.axes if axis != name and not self.lowest.get(axis)]
+        if self.lowest[name] or not (others and self.chance(0.15)):
+            return body
+        size, other = self.axes[name], self.pick(others)
+        is_same = self.axes[other] == size
+        end = f"{other} + 1" if is_same else f"tecc.min({other} + 1, {size})"
+        span = self.pick([f"0, {end}", f"{other}, {size}", f"tecc.max({other} - 2, 0), {end}"])
+        self.graph.has_varying_ranges = True
+        return f'(lambda {name}: {body})(tecc.reduce_axis(({span}), "{name}"))'
+
+    def position(self):
+        """Return an integer expression of the axes."""
+        names = [*self.axes] * 3 + self.graph.symbols
+        if not names:
+            return "tecc.const(1)"
+        a, b, c = self.pick(names), self.pick(names), self.pick([2, 3, 4])
+        forms = [a, a, a, f"{a} + {b}", f"{a} - {b}", f"{a} * {c} + {b}", f"{a} * {b}"]
+        return self.pick([*forms, f"{a} % {c}", f"({a} - 1) // {c}"])
+
+    def leaf(self, dtype):
+        graph = self.graph
+        known = graph.inputs + graph.computed + [self.source] * 3 * bool(self.source)
+        if self.must_read or (known and self.chance(0.55)):
+            node, self.must_read = self.must_read or self.pick(known), None
+            return self.read(node)
+        if self.chance(0.06):
+            numbers = [False, True] if dtype == "bool" else [0, 1, 2, 3]
+            name = graph.variable("x", dtype, lambda: self.pick(numbers))
+            return Value(name, dtype, 3 if dtype in EXACT_UP_TO else math.inf)
+        return self.read_new(dtype if self.chance(0.85) else self.pick(DTYPES))
+
+    def read_new(self, dtype):
+        """Read a new input, which is just large enough for its indices."""
+        names = [axis for axis in self.axes if self.chance(0.8)]
+        if self.chance(0.3):
+            self.rng.shuffle(names)
+        indices, shape = [], []
+        for name in names:
+            a, size = f"({name} + 1)" if self.lowest.get(name) else name, self.axes[name]
+            b = self.pick([axis for axis in self.axes if not self.lowest.get(axis)] or ["0"])
+            index, size = self.pick(
+                {
+                    (a, size): 14,
+                    (f"{a} + 2", f"({size} + 2)"): 1,
+                    (f"{size} - 1 - {a}", size): 1,
+                    (f"{a} * 2 + 1", f"({size} * 2)"): 1,
+                    (f"{a} // 3", f"(({size} + 2) // 3)"): 1,
+                    (f"{a} % 4", "4"): 1,
+                    (f"{a} + {b}", f"({size} + {self.axes.get(b, 0)})"): 1,
+                }
+            )
+            indices.append(index)
+            shape.append(size if "n" in size else str(eval(size)))
+        node = self.graph.placeholder(shape, dtype)
+        return Value(f"{node.name}[{', '.join(indices) or '()'}]", dtype, node.bound)
+
+    def read(self, node):
+        indices, guards, used = [], [], []
+        for size in node.shape:
+            index = self.index(size, used)
+            if self.axes and self.chance(0.04):
+                index = f'{self.read_new(self.pick(INTEGERS)).text}.astype("int32")'
+                below = above = True
+            else:
+                below, above = self.strays(index, size)
+            is_empty = 0 in self.graph.values_of(size) and "n" not in size
+            way = "pad" if is_empty else self.pick({"pad": 3, "clamp": 1, "wrap": 1})
+            if way == "pad":
+                guards += [f"{index} >= 0"] * (below or is_empty)
+                guards += [f"{index} < {size}"] * (above or is_empty)
+            elif way == "wrap" and (below or above):
+                index = f"({index}) % {size}"
+            elif way == "clamp":
+                index = f"tecc.min({index}, {size} - 1)" if above else index
+                index = f"tecc.max({index}, 0)" if below else index
+            indices.append(index)
+        inside = Value(f"{node.name}[{', '.join(indices) or '()'}]", node.dtype, node.bound)
+        if not guards:
+            return inside
+        is_joined = self.chance(0.25)
+        outside = self.leaf(node.dtype) if is_joined else self.values.constant(node.dtype)
+        outside = cast(outside, node.dtype)
+        text = f"tecc.if_then_else(tecc.all({', '.join(guards)}), {inside.text}, {outside.text})"
+        return Value(text, node.dtype, max(inside.bound, outside.bound))
+
+    def index(self, size, used):
+        if not self.axes:
+            return self.pick(["tecc.const(0)", "tecc.const(1)"])
+        unused = [axis for axis in self.axes if axis not in used] or [*self.axes]
+        a = self.pick([axis for axis in unused if self.axes[axis] == size] or unused)
+        used.append(a)
+        b, c = self.pick([*self.axes]), self.pick([2, 3, 4])
+        forms = [f"{a} + 1", f"{a} - 1", f"{a} + {b}", f"{a} + {b} - 1", f"{a} - {b}", f"{a} * 2"]
+        forms += [f"{a} // {c}", f"{a} % {c}", f"{size} - 1 - {a}", f"{a} * {c} + {b}"]
+        forms += [f"{a} - {self.axes[b]} // 2", f"{a} * {b}", "tecc.const(0)"]
+        if min(self.graph.values_of(size)) > 0:
+            forms += [f"{a} // {size}"]
+        return a if self.chance(0.55) else self.pick(forms)
+
+    def strays(self, index, size):
+        """Return whether the index can be too low, and whether it can be too high."""
+        index = index.replace("tecc.const", "")
+        below = above = False
+        for run in self.graph.runs:
+            # An empty range is taken as one value, as the compiler need not see that it is empty.
+            ranges = [
+                np.arange(self.lowest.get(axis, 0), max(eval(_compiled(end), {}, run), 1))
+                for axis, end in self.axes.items()
+            ]
+            grids = dict(zip(self.axes, np.ix_(*ranges), strict=True))
+            values = np.asarray(eval(_compiled(index), grids, run))
+            below |= bool(values.min() < 0)
+            above |= bool(values.max() >= eval(_compiled(size), {}, run))
+        return below, above

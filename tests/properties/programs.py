@@ -1,0 +1,20 @@
+"""Random programs: a graph, a schedule and a target."""
+
+from tests.properties.graphs import Graph
+from tests.properties.schedules import Scheduler
+from tests.properties.script import Script
+
+
+def random_program(rng, targets):
+    script = Script(rng)
+    target = script.pick(targets)
+    try:
+        graph = Graph(script)
+        Scheduler(script, graph, is_gpu=target == "opencl").write()
+    except Exception:
+        if not script.has_failed:
+            raise
+        # The last line raises again when the program is run, and is judged then.
+        return script
+    script.lines.append(graph.comparison(target))
+    return script

@@ -1,0 +1,52 @@
+"""A schedule gives the answer of `tecc.evaluate`, or is refused. A legal one is never refused.
+
+For a long run: TECC_CASES=20000 TECC_SEED=1 pytest tests/properties/test_random_programs.py -k cpu
+"""
+
+import random
+from collections import Counter
+
+import pytest
+from hypothesis import Phase, given
+from hypothesis import strategies as st
+
+from tests.properties.programs import random_program
+from tests.properties.settings import seeded
+from tests.properties.shrink import shrink
+from tests.properties.worker import Worker
+
+CPUS = {"llvm": 2, "llvm -mcpu=x86-64-v3": 1, "llvm -mcpu=x86-64": 1}
+
+
+@pytest.mark.parametrize(
+    ("targets", "cases"), [(CPUS, 400), (["opencl"], 40)], ids=["cpu", "opencl"]
+)
+def test_random_programs(targets, cases, capsys):
+    verdicts, failures = Counter(), {}
+
+    @seeded(cases, phases=[Phase.generate])
+    @given(st.binary(min_size=8, max_size=8))
+    def run(seed):
+        script = random_program(random.Random(seed), targets)
+        outcome = worker.run(script.text())
+        verdicts[outcome.verdict] += 1
+        if outcome.verdict == "failed" or (
+            outcome.verdict == "refused" and not script.may_be_refused
+        ):
+            # A long run goes on, to report every kind of failure at once.
+            failures.setdefault(outcome.kind, script.text())
+
+    with Worker() as worker:
+        run()
+        reports = [_report(worker, kind, program) for kind, program in failures.items()]
+    with capsys.disabled():
+        counts = ", ".join(f"{verdicts[x]} {x}" for x in ("accepted", "refused", "failed"))
+        print(f"\n{verdicts.total()} programs for {', '.join(targets)}: {counts}")
+    if reports:
+        pytest.fail("\n".join(reports), pytrace=False)
+    assert verdicts["accepted"] >= 0.8 * verdicts.total()
+
+
+def _report(worker, kind, program):
+    small = shrink(program, lambda text: worker.run(text).kind == kind)
+    return f"# {kind}\n{small}\n{worker.run(small).details}"
