@@ -5,6 +5,7 @@ VENV ?= .venv
 JOBS ?= auto
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --editable
+PYTEST := $(BIN)/python -m pytest -q -n $(JOBS) --dist worksteal
 
 .PHONY: demo test test-races lint bench clean
 
@@ -13,7 +14,11 @@ demo: $(VENV)/has-tecc
 	$(BIN)/python examples/gemm.py
 
 test: $(VENV)/has-dev
-	$(BIN)/python -m pytest -q -n $(JOBS) --dist worksteal $(ARGS)
+	$(PYTEST) $(ARGS)
+
+# The OpenCL tests again, on a simulator that reports data races and invalid accesses.
+test-races: $(VENV)/has-dev
+	oclgrind --data-races $(PYTEST) -p tests.oclgrind.plugin $(ARGS)
 
 lint: $(VENV)/has-dev
 	$(BIN)/ruff check
