@@ -6,7 +6,7 @@ import tecc
 
 THREADS = 8  # A work-group is a square of this many threads on each side,
 TILE = 8  # each thread sums a square of C with this side,
-DEPTH = 16  # and the group fetches this many steps of the sum at a time.
+DEPTH = 32  # and the group fetches this many steps of the sum at a time.
 
 
 def declare(m, n, k):
@@ -24,7 +24,9 @@ def shared_tiles(A, B, C):
     thread_y, thread_x = tecc.thread_axis("threadIdx.y"), tecc.thread_axis("threadIdx.x")
 
     by, bx, i, j = s[C].tile(*C.op.axis, THREADS * TILE, THREADS * TILE)
-    ty, tx, _, _ = s[C].tile(i, j, TILE, TILE)
+    ty, tx, i, j = s[C].tile(i, j, TILE, TILE)
+    s[C].unroll(i)
+    s[C].vectorize(j)
     s[C].bind(by, tecc.thread_axis("blockIdx.y"))
     s[C].bind(bx, tecc.thread_axis("blockIdx.x"))
     s[C].bind(ty, thread_y)
@@ -37,20 +39,21 @@ def shared_tiles(A, B, C):
     s[sums].unroll(i)
     s[sums].vectorize(j)
 
-    # The threads fetch each tile together. tecc places the barriers.
+    # The threads fetch each tile together, four floats at a time. tecc places the barriers.
     for tile in (A_shared, B_shared):
         s[tile].compute_at(s[sums], ko)
-        _, _, y, x = s[tile].tile(*s[tile].op.axis, THREADS, THREADS)
+        _, _, y, x = s[tile].tile(*s[tile].op.axis, THREADS, THREADS * 4)
+        x, lanes = s[tile].split(x, factor=4)
+        s[tile].vectorize(lanes)
         s[tile].bind(y, thread_y)
         s[tile].bind(x, thread_x)
     return s
 
 
 def main():
-    m, n, k = 70, 131, 37
+    m, n, k = 70, 131, 77
     A, B, C = declare(m, n, k)
     f = tecc.build(shared_tiles(A, B, C), [A, B, C], "opencl", name="gemm")
-    print(f.imported_modules[0].get_source())
 
     rng, dev = np.random.default_rng(0), tecc.opencl(0)
     a, b = rng.standard_normal((m, k), np.float32), rng.standard_normal((k, n), np.float32)

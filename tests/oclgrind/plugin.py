@@ -15,6 +15,10 @@ import tecc
 
 SIMULATOR = "Oclgrind Simulator"
 LOG_BYTES = 1 << 20
+SIMULATOR_FAULTS = {
+    "test_operators.py::test_compiled[int64-": "it rounds twice from int64 to float32",
+}
+"""Parts of the ids of tests that fail through the simulator's own arithmetic."""
 LOG = pytest.StashKey[int]()
 
 
@@ -41,6 +45,11 @@ def pytest_configure(config):
 
 
 def pytest_collection_modifyitems(config, items):
+    for item in items:
+        for part, reason in SIMULATOR_FAULTS.items():
+            if part in item.nodeid:
+                item.add_marker(pytest.mark.no_simulator(reason))
+
     def is_wanted(item):
         return "opencl" in item.nodeid.lower() and not item.get_closest_marker("no_simulator")
 

@@ -36,10 +36,10 @@ def test_opencl(removed, monkeypatch):
         compile_program(self, queue, before + "".join(kept), *rest)
 
     monkeypatch.setattr(opencl.Program, "__init__", compile_without_barrier)
-    tensors = declare(9, 9, 32)
+    tensors = declare(9, 9, 64)
     f = tecc.build(shared_tiles(*tensors), tensors, "opencl")
     rng = np.random.default_rng(0)
-    arrays = [rng.random(shape, np.float32) for shape in [(9, 32), (32, 9), (9, 9)]]
+    arrays = [rng.random(shape, np.float64) for shape in [(9, 64), (64, 9), (9, 9)]]
     f(*(tecc.nd.array(array, tecc.opencl(0)) for array in arrays))
 """
 
