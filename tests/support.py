@@ -16,6 +16,7 @@ from tecc.ir.stmt import GRID
 from tecc.ir.walk import walk
 from tecc.lang.evaluate import Evaluator
 from tecc.lang.tensor import ComputeOp
+from tests.guard_pages import guarded
 
 ROOT = Path(__file__).parent.parent
 IS_X86 = tecc.target_info("llvm").triple.startswith("x86_64")
@@ -74,10 +75,14 @@ def build(schedule, args, target="llvm", **options):
 
 
 def call(function, inputs, outputs):
-    """Call a function of `[*inputs, *outputs]` on outputs full of junk, and return them."""
+    """Call a function of `[*inputs, *outputs]` on outputs full of junk, and return them.
+
+    On a CPU, each array ends at a guard page.
+    """
     shape_of = Evaluator(inputs).shape_of
     args = [*inputs.values(), *(junk(shape_of(out.buffer), out.dtype) for out in outputs)]
     if function.type_key == "llvm":
+        args = [guarded(x) if isinstance(x, np.ndarray) else x for x in args]
         function(*args)
         return args[len(inputs) :]
     args = [tecc.nd.array(x, tecc.opencl(0)) if isinstance(x, np.ndarray) else x for x in args]

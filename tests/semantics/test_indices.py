@@ -54,7 +54,9 @@ def test_an_array_of_more_than_two_billion_elements(is_symbolic):
     B = tecc.compute((n,), lambda j: A[n - 1, j])
     s = tecc.create_schedule(B.op)
     vectorize(s[B], 32)
-    np.testing.assert_array_equal(run(s, {A: a}, B), a[-1])
+    b = np.ones(50000, np.uint8)
+    build(s, [A, B])(a, b)
+    np.testing.assert_array_equal(b, a[-1])
 
 
 def test_a_loop_of_more_than_two_billion_iterations():
@@ -65,7 +67,9 @@ def test_a_loop_of_more_than_two_billion_iterations():
     S = tecc.compute((), lambda: tecc.sum(A[k], axis=k))
     s = tecc.create_schedule(S.op)
     vectorize(s[S], 64)
-    assert run(s, {A: a}, S) == 15
+    total = np.zeros((), np.uint8)
+    build(s, [A, S])(a, total)
+    assert total == 15
 
 
 def test_a_fixed_shape_too_large_to_count_is_refused():

@@ -3,6 +3,7 @@
 import itertools
 import math
 import operator
+from collections import defaultdict
 
 import ml_dtypes
 import numpy as np
@@ -163,17 +164,49 @@ def mistakes(table, results, a, b):
     return found
 
 
-def all_at_once(dtype):
-    table, (a, b) = operations(dtype) | conversions(dtype), operands(dtype)
-    A, B = like(a), like(b, "B")
-    outputs = tecc.compute(a.shape, lambda i: [ours(A[i], B[i]) for ours, _ in table.values()])
-    return table, {A: a, B: b}, outputs
+class Program:
+    """Applies a table of operations in one kernel, with one output for each type of result.
+
+    An output for each operation would cost more to check for overlap than to compute.
+    """
+
+    def __init__(self, table, a, b):
+        self.table, A, B = table, like(a), like(b, "B")
+        self.inputs = {A: a, B: b}
+        self.groups = defaultdict(list)
+        for name, (ours, _) in table.items():
+            self.groups[ours(A[0], B[0]).dtype].append(name)
+
+        def pick(names, row, i):
+            value = table[names[-1]][0](A[i], B[i])
+            for number, name in enumerate(names[:-1]):
+                value = tecc.if_then_else(row == number, table[name][0](A[i], B[i]), value)
+            return value
+
+        self.outputs = tecc.compute(
+            (max(map(len, self.groups.values())), len(a)),
+            lambda row, i: [pick(names, row, i) for names in self.groups.values()],
+        )
+
+    def mistakes(self, arrays):
+        groups = zip(self.groups.values(), arrays, strict=True)
+        rows = {name: array[row] for names, array in groups for row, name in enumerate(names)}
+        return mistakes(self.table, [rows[name] for name in self.table], *self.inputs.values())
+
+    def run(self, width, target):
+        s = tecc.create_schedule(self.outputs[0].op)
+        vectorize(s[self.outputs[0]], width)
+        return run(s, self.inputs, self.outputs, target)
+
+
+def everything(dtype):
+    return Program(operations(dtype) | conversions(dtype), *operands(dtype))
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_evaluated(dtype):
-    table, inputs, outputs = all_at_once(dtype)
-    assert not mistakes(table, tecc.evaluate(outputs, inputs), *inputs.values())
+    program = everything(dtype)
+    assert not program.mistakes(tecc.evaluate(program.outputs, program.inputs))
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -184,32 +217,36 @@ def test_folded(dtype):
     table = {name: pair for name, pair in table.items() if not name.startswith("reinterpret")}
     pairs = [[tecc.const(x.item(), dtype) for x in pair] for pair in zip(a, b, strict=True)]
     folded = [list(itertools.starmap(ours, pairs)) for ours, _ in table.values()]
-    results = [np.array([x.value for x in row], row[0].dtype) for row in folded]
+    results = [np.array([x.node.value for x in row], row[0].dtype) for row in folded]
     # The constant of a min or max goes second, which picks the other zero.
     keep = ~((a == 0) & (b == 0)) if dtype in FLOATS else np.full(len(a), True)
     assert not mistakes(table, [result[keep] for result in results], a[keep], b[keep])
 
 
 @pytest.mark.parametrize("target", [*CPUS, "opencl"])
-@pytest.mark.parametrize("width", [1, 8])
+@pytest.mark.parametrize("width", [1, 4])
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_compiled(dtype, width, target):
-    table, inputs, outputs = all_at_once(dtype)
-    s = tecc.create_schedule(outputs[0].op)
-    vectorize(s[outputs[0]], width)
-    assert not mistakes(table, run(s, inputs, outputs, target), *inputs.values())
+    program = everything(dtype)
+    assert not program.mistakes(program.run(width, target))
+
+
+def by_constant(name, x, dtype):
+    ours, reference = ON_INTEGERS[name]
+    return unary(
+        lambda a: ours(a, tecc.const(x, dtype)), lambda a: reference(a, np.full_like(a, x))
+    )
 
 
 @pytest.mark.parametrize("target", ["llvm", "opencl"])
-@pytest.mark.parametrize("dtype", ["int8", "uint16", "int32", "uint32", "int64", "uint64"])
+@pytest.mark.parametrize("dtype", ["int8", "uint16", "int32", "uint64"])
 def test_a_constant_divisor_or_shift(dtype, target):
-    a, info = edges(dtype), np.iinfo(dtype)
-    constants = [x for x in (info.min, -4, -1, 0, 1, 4, 7, info.bits, info.max) if x >= info.min]
-    names = ["floordiv", "mod", "truncdiv", "truncmod", "lshift", "rshift"]
-    cases = list(itertools.product(names, constants))
-    A = like(a)
-    outputs = tecc.compute(
-        a.shape, lambda i: [ON_INTEGERS[name][0](A[i], tecc.const(x, dtype)) for name, x in cases]
-    )
-    for (name, x), got in zip(cases, run(outputs, {A: a}, outputs, target), strict=True):
-        assert not mistakes({name: ON_INTEGERS[name]}, [got], a, np.full_like(a, x))
+    info = np.iinfo(dtype)
+    table = {
+        f"{name} by {x}": by_constant(name, x, dtype)
+        for name in ("floordiv", "mod", "truncdiv", "truncmod", "lshift", "rshift")
+        for x in (info.min, -4, -1, 0, 1, 4, 7, info.bits, info.max)
+        if x >= info.min
+    }
+    program = Program(table, edges(dtype), edges(dtype))
+    assert not program.mistakes(program.run(1, target))

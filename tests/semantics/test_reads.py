@@ -85,7 +85,7 @@ def test_a_stray_index_that_is_never_used_is_no_error(target):
 
 
 def test_an_index_is_checked_even_where_its_producer_is_inlined():
-    s, A, Where, B = gather()
+    _, A, Where, B = gather()
     C = tecc.compute((5,), lambda i: B[i] + 1, name="C")
     s = tecc.create_schedule(C.op)
     s[B].compute_inline()
@@ -95,15 +95,13 @@ def test_an_index_is_checked_even_where_its_producer_is_inlined():
 
 def test_checks_can_be_turned_off():
     s, A, Where, B = gather()
-    memory = f32(range(10))
-    [b] = call(
-        build(s, [A, Where, B], checks=False), {A: memory[:4], Where: np.full(5, 9, np.int64)}, [B]
-    )
+    memory, b = f32(range(10)), f32([0] * 5)
+    build(s, [A, Where, B], checks=False)(memory[:4], np.full(5, 9, np.int64), b)
     assert b.tolist() == [9] * 5
 
 
 def test_a_stray_read_leaves_no_thread_waiting_at_a_barrier():
-    s, A, Where, B = gather()
+    _, A, Where, B = gather()
     C = tecc.compute((5,), lambda i: B[4 - i], name="C")
     s = tecc.create_schedule(C.op)
     outer, inner = s[C].split(C.op.axis[0], 8)
