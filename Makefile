@@ -26,7 +26,7 @@ lint: $(VENV)/has-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 
-bench: $(VENV)/has-bench
+bench: $(VENV)/has-dev $(VENV)/has-peers
 	$(BIN)/python -m benchmarks $(ARGS)
 
 clean:
@@ -39,6 +39,10 @@ $(VENV)/has-tecc: pyproject.toml | $(BIN)/pip
 	$(INSTALL) .
 	touch $@
 
-$(VENV)/has-%: pyproject.toml | $(BIN)/pip
-	$(INSTALL) '.[$*]'
+$(VENV)/has-dev: pyproject.toml | $(BIN)/pip
+	$(INSTALL) '.[dev]'
 	touch $@
+
+# The peers lack wheels for some platforms, and the benchmarks run without them.
+$(VENV)/has-peers: pyproject.toml | $(VENV)/has-dev
+	-$(INSTALL) '.[bench]' && touch $@

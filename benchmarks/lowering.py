@@ -1,4 +1,4 @@
-"""How the time to lower grows with the number of stages."""
+"""How the time to lower grows with the number of stages. Declaring them is included."""
 
 from __future__ import annotations
 

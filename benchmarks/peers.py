@@ -5,6 +5,8 @@ from __future__ import annotations
 from importlib import metadata
 from typing import Final
 
+from benchmarks import with_clblast
+
 DISTRIBUTIONS: Final = {"NumPy": "numpy", "TVM": "apache-tvm", "Halide": "halide"}
 
 
@@ -16,4 +18,6 @@ def version(peer: str) -> str | None:
 
 
 def versions() -> str:
-    return ", ".join(f"{peer} {version(peer) or 'not installed'}" for peer in DISTRIBUTIONS)
+    found = {peer: version(peer) for peer in DISTRIBUTIONS}
+    found["CLBlast"] = "installed" if with_clblast.library() else None
+    return ", ".join(f"{peer} {state or 'not installed'}" for peer, state in found.items())

@@ -39,7 +39,7 @@ def test_opencl(removed, monkeypatch):
     tensors = declare(9, 9, 64)
     f = tecc.build(shared_tiles(*tensors), tensors, "opencl")
     rng = np.random.default_rng(0)
-    arrays = [rng.random(shape, np.float64) for shape in [(9, 64), (64, 9), (9, 9)]]
+    arrays = [rng.random(shape, np.float32) for shape in [(9, 64), (64, 9), (9, 9)]]
     f(*(tecc.nd.array(array, tecc.opencl(0)) for array in arrays))
 """
 
