@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import ctypes
 import struct
-import threading
 from collections.abc import Sequence
 from functools import cache, partial
 from pathlib import Path
@@ -33,7 +32,6 @@ _PYTHON_SYMBOLS: Final = (
     *("PyEval_SaveThread", "PyEval_RestoreThread", "PyObject_Vectorcall", "PyObject_CallFunction"),
     *("Py_IncRef", "Py_DecRef", "_Py_NoneStruct"),
 )
-_loading: Final = threading.Lock()
 
 
 def entry_symbol(name: str) -> str:
@@ -63,7 +61,7 @@ class _Function:
         words = [self.address, len(params), object.__basicsize__, *types]
         words += [word for param in params for word in _fast_param(param)]
         state = struct.pack(f"{len(words)}q", *words), self.call, self.on_failure
-        with _loading:
+        with llvm.lock:
             method, _ = _fastcall_method()
         entry: Entry = _new_builtin(ctypes.byref(method), state, None)
         return entry

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import os
 import threading
 from collections.abc import Mapping, Sequence
 from functools import cache
@@ -13,7 +14,9 @@ from tecc.target import Target
 
 _library_numbers: Final = itertools.count()
 # llvmlite locks each call, but a pass manager and its context are used across several.
-_lock: Final = threading.RLock()
+lock: Final = threading.RLock()
+# A fork waits for it. Otherwise the child would find it held by a thread that the child lacks.
+os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
 
 
 @cache
@@ -65,13 +68,13 @@ def _optimized(text: str, machine: Any) -> Any:
 
 
 def emit_object(text: str, target: Target) -> bytes:
-    with _lock:
+    with lock:
         machine = _machine(target.triple, target.cpu, target.features)
         return bytes(machine.emit_object(_optimized(text, machine)))
 
 
 def emit_assembly(text: str, target: Target) -> str:
-    with _lock:
+    with lock:
         machine = _machine(target.triple, target.cpu, target.features)
         return str(machine.emit_assembly(_optimized(text, machine)))
 
@@ -86,7 +89,7 @@ def load(image: bytes, exports: Sequence[str], imports: Mapping[str, int]) -> An
 
     The result maps each of `exports` to its address. The code lives as long as the result does.
     """
-    with _lock:
+    with lock:
         builder = _binding().JITLibraryBuilder().add_object_img(image).add_current_process()
         for name, address in imports.items():
             builder.import_symbol(name, address)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import os
-import threading
 from functools import cache
 from pathlib import Path
 from typing import Any, Final
@@ -19,7 +18,6 @@ _PAUSES: Final = {
     "x86_64": "call void @llvm.x86.sse2.pause()",
     **dict.fromkeys(("aarch64", "arm64"), "call void @llvm.aarch64.isb(i32 15)"),
 }
-_loading: Final = threading.Lock()
 
 
 def source(triple: str) -> str:
@@ -42,7 +40,7 @@ def thread_count() -> int:
 
 
 def parallel_for_address() -> int:
-    with _loading:
+    with llvm.lock:
         return int(_library()[PARALLEL_FOR])
 
 

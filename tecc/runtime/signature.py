@@ -100,8 +100,8 @@ class Signature(NamedTuple):
         if not dtype.is_float and isinstance(value, int) and low <= value <= high:
             return INT64.wrap(value)
         wanted = "a number" if dtype.is_float else f"an integer from {low} to {high}"
-        came = repr(arg) if isinstance(value, int | float) else type(arg).__name__
-        raise self.refusal(f"{title} should be {wanted}, but is {came}", f"pass a {dtype} value")
+        problem = f"{title} should be {wanted}, but is {_show_scalar(value)}"
+        raise self.refusal(problem, f"pass a {dtype} value")
 
     def refusal(self, problem: str, remedy: str) -> ArgumentError:
         return ArgumentError(problem, remedy, here(f"function '{self.name}'"))
@@ -124,6 +124,12 @@ class Signature(NamedTuple):
         dtype = DTYPE_OF_CODE.get(array.dtype, str(getattr(arg, "dtype", "an unknown dtype")))
         device = Device(array.device, array.device_id)
         return f"{dtype} with shape {array.shape} and strides {array.strides} on {device}"
+
+
+def _show_scalar(value: Any) -> str:
+    if not _is_float(value):
+        return f"an integer of {value.bit_length()} bits"
+    return repr(value) if isinstance(value, int | float) else type(value).__name__
 
 
 def _is_float(value: Any) -> bool:
