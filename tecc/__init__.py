@@ -1,21 +1,26 @@
 """tecc, a tensor expression compiler. This module lists the whole public API."""
 
-from tecc import nd
+from tecc import ir_builder, nd
 from tecc.driver.build import build
+from tecc.driver.check import check
 from tecc.driver.lower import lower
 from tecc.driver.targets import target_info
 from tecc.errors import (
     ArgumentError,
     BoundsError,
     BuildError,
+    CheckError,
     DeviceError,
     ExpressionError,
     ScheduleError,
     TeccError,
 )
 from tecc.lang.axis import reduce_axis
+from tecc.lang.buffers import decl_buffer
+from tecc.lang.calls import call_extern
 from tecc.lang.declare import compute, placeholder
 from tecc.lang.evaluate import evaluate
+from tecc.lang.extern import extern
 from tecc.lang.functions import (
     abs,
     acos,
@@ -72,22 +77,26 @@ from tecc.lang.functions import (
     truncmod,
     var,
 )
+from tecc.lang.intrinsics import decl_tensor_intrin
 from tecc.lang.reducers import comm_reducer, max, min, sum
+from tecc.lang.scan import scan
 from tecc.lang.tensor import Tensor
+from tecc.lang.threads import thread_axis
 from tecc.runtime.device import cpu, device, opencl
 from tecc.runtime.module import Module
 from tecc.schedule.schedule import Schedule, create_schedule
-from tecc.schedule.threads import thread_axis
 
 __version__ = "0.1.0"
 
 # Classic TVM's other names for the same things.
 Select, nearbyint, indexdiv, indexmod = if_then_else, round, floordiv, floormod
+call_pure_extern = call_extern
 
 __all__ = [
     "ArgumentError",
     "BoundsError",
     "BuildError",
+    "CheckError",
     "DeviceError",
     "ExpressionError",
     "Module",
@@ -107,7 +116,10 @@ __all__ = [
     "atan2",
     "atanh",
     "build",
+    "call_extern",
+    "call_pure_extern",
     "ceil",
+    "check",
     "clz",
     "comm_reducer",
     "compute",
@@ -117,6 +129,8 @@ __all__ = [
     "cosh",
     "cpu",
     "create_schedule",
+    "decl_buffer",
+    "decl_tensor_intrin",
     "device",
     "div",
     "erf",
@@ -125,6 +139,7 @@ __all__ = [
     "exp2",
     "exp10",
     "expm1",
+    "extern",
     "floor",
     "floordiv",
     "floormod",
@@ -133,6 +148,7 @@ __all__ = [
     "if_then_else",
     "indexdiv",
     "indexmod",
+    "ir_builder",
     "isfinite",
     "isinf",
     "isnan",
@@ -157,6 +173,7 @@ __all__ = [
     "reinterpret",
     "round",
     "rsqrt",
+    "scan",
     "sigmoid",
     "sin",
     "sinh",

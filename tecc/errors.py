@@ -78,5 +78,9 @@ class DeviceError(TeccError):
     """A device is missing, is out of memory, or cannot run the program."""
 
 
+class CheckError(TeccError):
+    """`tecc.check` found a result that differs from the reference."""
+
+
 class InternalError(Exception):
     """A broken invariant: a bug in tecc, never in the user's program."""

@@ -14,7 +14,8 @@ from tecc.driver.lower import LoweredFunction, first_nest
 from tecc.driver.targets import missing_features, target_info
 from tecc.errors import BuildError, DeviceError
 from tecc.ir.stmt import Function, Kernel, Launch, Stmt
-from tecc.ir.walk import walk
+from tecc.ir.walk import extern_symbols, walk
+from tecc.lang.interpret import c_function
 from tecc.lowering.host import host_program
 from tecc.lowering.pipeline import context_of, run_passes
 from tecc.runtime import llvm
@@ -72,6 +73,9 @@ def _for_cpu(functions: Sequence[Function], hosts: Sequence[Stmt], target: Targe
     text = llvm_module(
         {function.name: host for function, host in zip(functions, hosts, strict=True)}
     )
+    for function in functions:
+        for symbol in extern_symbols(function.body):
+            c_function(symbol)  # Fails here, with a reason, and not in the linker.
     signatures = list(map(signature_of, functions, hosts))
     if missing := missing_features(target):
         refuse: Entry = partial(_refuse_to_run, missing)

@@ -14,6 +14,7 @@ from tecc.ir.printer import show_function
 from tecc.ir.stmt import GRID, For, Function, Scalar
 from tecc.ir.walk import walk
 from tecc.lang.functions import Variable
+from tecc.lang.intrinsics import bound_buffers
 from tecc.lang.tensor import Tensor
 from tecc.lowering.assemble import assemble
 from tecc.lowering.pipeline import run_passes
@@ -70,9 +71,11 @@ def first_nest(schedule: Any, args: Any, name: Any, binds: Any, checks: bool) ->
     if not (isinstance(name, str) and re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]{0,119}", name)):
         remedy = "use up to 120 ASCII letters, digits and underscores, and no digit first"
         raise BuildError(f"{name!r} cannot name a function", remedy)
-    if binds:
-        raise BuildError("binds is not supported", "leave it out")
-    return assemble(schedule, _params(args, schedule), name, checks)
+    params, layouts = _params(args, schedule), bound_buffers(binds)
+    for buffer in layouts.keys() - set(params):
+        raise BuildError(f"binds has '{buffer.name}', which is not an argument", "take it out")
+    strided = {tensor: layout for tensor, layout in layouts.items() if layout.strides}
+    return assemble(schedule, params, strided, name, checks)
 
 
 def _params(args: Any, schedule: Schedule) -> list[Buffer | Scalar]:

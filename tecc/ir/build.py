@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import reduce
 from typing import Any
 
@@ -13,6 +13,7 @@ from tecc.ir.expr import (
     FALSE,
     ONE,
     TRUE,
+    ZERO,
     Binary,
     Broadcast,
     Buffer,
@@ -92,6 +93,24 @@ def select(condition: Expr, then: Expr, otherwise: Operand) -> Expr:
 
 def load(buffer: Buffer, *indices: Expr) -> Expr:
     return Load(buffer, indices, TRUE)
+
+
+def strides_of(buffer: Buffer) -> tuple[Expr, ...]:
+    shape = buffer.shape
+    return buffer.strides or tuple(product(shape[i + 1 :]) for i in range(len(shape)))
+
+
+def flat_offset(buffer: Buffer, indices: Sequence[Expr]) -> Expr:
+    """Return how many elements lie between the first one and that at `indices`."""
+    if len(indices) != len(buffer.shape):
+        return indices[0]
+    terms = [x if y is ONE else x * y for x, y in zip(indices, strides_of(buffer), strict=True)]
+    return sum(terms[1:], terms[0]) if terms else ZERO
+
+
+def flat_size(buffer: Buffer) -> Expr:
+    """Return how many elements a buffer spans, if its strides do not rise from left to right."""
+    return buffer.strides[0] * buffer.shape[0] if buffer.strides else product(buffer.shape)
 
 
 def both(a: Expr, b: Expr) -> Expr:

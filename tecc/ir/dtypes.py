@@ -18,6 +18,7 @@ class Kind(StrEnum):
     UINT = "uint"
     FLOAT = "float"
     BFLOAT = "bfloat"
+    HANDLE = "handle"
     INDEX = "index"
     """A size or a position, in 64 bits. Unlike data it is taken not to wrap, so algebra holds."""
 
@@ -79,6 +80,7 @@ def dtype_of(kind: Kind, bits: int, lanes: int, /) -> DType:
 
 BOOL: Final = dtype_of(Kind.BOOL, 8, 1)
 INDEX: Final = dtype_of(Kind.INDEX, 64, 1)
+HANDLE: Final = dtype_of(Kind.HANDLE, 64, 1)
 INT8, INT16, INT32, INT64 = (dtype_of(Kind.INT, bits, 1) for bits in (8, 16, 32, 64))
 UINT8, UINT16, UINT32, UINT64 = (dtype_of(Kind.UINT, bits, 1) for bits in (8, 16, 32, 64))
 FLOAT16, FLOAT32, FLOAT64 = (dtype_of(Kind.FLOAT, bits, 1) for bits in (16, 32, 64))

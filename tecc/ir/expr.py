@@ -20,7 +20,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from tecc.errors import InternalError, Origin
-from tecc.ir.dtypes import BOOL, FLOAT64, INDEX, DType
+from tecc.ir.dtypes import BOOL, FLOAT64, HANDLE, INDEX, DType
 from tecc.ir.operators import COMPARISONS, Op, apply_cast
 
 _interned: Final[WeakValueDictionary[object, Any]] = WeakValueDictionary()
@@ -286,6 +286,7 @@ class Load(Expr):
     """An element of `buffer`. Where `mask` is false, memory is not touched and the value is 0.
 
     There is one index per dimension until buffers are flattened, and a single one afterwards.
+    Statements that users write may have a single, flat one from the start.
     """
 
     buffer: Buffer
@@ -299,7 +300,21 @@ class Load(Expr):
         return self.buffer.dtype.with_lanes(lanes), (*self.indices, self.mask)
 
     def with_operands(self, operands: Sequence[Expr]) -> Expr:
-        return Load(self.buffer, tuple(operands[:-1]), operands[-1])
+        return type(self)(self.buffer, tuple(operands[:-1]), operands[-1])
+
+    def moved(self, buffer: Buffer, indices: tuple[Expr, ...]) -> Load:
+        return type(self)(buffer, indices, self.mask)
+
+
+class Address(Load):
+    """The address of an element, for a C function to read from. It touches no memory itself."""
+
+    def _derive(self) -> tuple[DType, tuple[Expr, ...]]:
+        return HANDLE, (*self.indices, self.mask)
+
+
+class WritableAddress(Address):
+    """An address that a C function may write to."""
 
 
 class Fault(Expr):

@@ -126,6 +126,8 @@ class _Printer:
             case s.For(var, start, stop, body, kind):
                 bounds = self.join((stop,) if start is e.ZERO else (start, stop))
                 self.suite(f"for {self.name(var)} in {kind}({bounds})", body)
+            case s.While(condition, body):
+                self.suite(f"while {self.join([condition])}", body)
             case s.If(condition, then, otherwise):
                 self.suite(f"if {self.join([condition])}", then)
                 if otherwise is not s.NOTHING:
@@ -146,6 +148,10 @@ class _Printer:
                 )
             case s.Free(buffer):
                 return f"del {self.name(buffer)}"
+            case s.Evaluate(value):
+                return self.join([value])
+            case s.Prefetch(value):
+                return f"prefetch({self.join([value])})"
             case s.Barrier():
                 return "barrier()"
             case s.Report(_, code):
@@ -178,6 +184,8 @@ class _Printer:
                 return Text(("-" if function == "neg" else "~") + texts[a].within(_ATOM), _UNARY)
             case e.Select(condition, then, otherwise):
                 return self.conditional(texts[condition], texts[then], texts[otherwise])
+            case e.Address(buffer, indices):
+                return Text(f"address({self.access(buffer, indices, e.TRUE)})", _ATOM)
             case e.Load(buffer, indices, mask) if mask.dtype.lanes == 1 and mask is not e.TRUE:
                 value = Text(self.access(buffer, indices, e.TRUE), _ATOM)
                 return self.conditional(texts[mask], value, Text("0", _ATOM))

@@ -73,6 +73,26 @@ class If(Stmt):
 
 
 @dataclass(frozen=True, eq=False)
+class While(Stmt):
+    condition: Expr
+    body: Stmt
+
+
+@dataclass(frozen=True, eq=False)
+class Evaluate(Stmt):
+    """Evaluates a call for its effect."""
+
+    value: Expr
+
+
+@dataclass(frozen=True, eq=False)
+class Prefetch(Stmt):
+    """Hints that an address, which need not be valid, will be read soon."""
+
+    value: Expr
+
+
+@dataclass(frozen=True, eq=False)
 class Produce(Stmt):
     """Computes one root stage, with all that is attached to it. It becomes one kernel."""
 

@@ -2,24 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping
 from dataclasses import replace
+from typing import Any
 
-from tecc.ir.expr import Buffer, Expr, Load, Var
+from tecc.ir.expr import Buffer, Expr, ExternCall, Load, Var, WritableAddress
 from tecc.ir.stmt import (
     NOTHING,
     Allocate,
     Assert,
     Block,
+    Evaluate,
     For,
     Free,
     If,
     Launch,
     Let,
+    Prefetch,
     Produce,
     Report,
     Stmt,
     Store,
+    While,
     block,
     when,
 )
@@ -84,6 +88,22 @@ def load_rewriter(rule: Callable[[Load], Expr]) -> Rule:
     )
 
 
+def replacer(nodes: Collection[Expr], change: Callable[[Any, Any], Expr]) -> Rule:
+    """Return a function that replaces each of `nodes`, which read memory, inner ones first.
+
+    `change` gets the node as it was, and as it is after the changes to its operands.
+    """
+    done: dict[Expr, Expr] = {}
+
+    def rewrite(expr: Expr) -> Expr:
+        for node in postorder((expr,), done, enter=lambda node: node.reads):
+            new = node.with_operands([done[x] for x in node.operands]) if node.reads else node
+            done[node] = change(node, new) if node in nodes else new
+        return done[expr]
+
+    return rewrite if nodes else lambda expr: expr
+
+
 def loads_in(roots: Iterable[Expr]) -> list[Load]:
     nodes = postorder(roots, enter=lambda node: node.reads)
     return [node for node in nodes if isinstance(node, Load)]
@@ -93,7 +113,7 @@ def children(stmt: Stmt) -> tuple[Stmt, ...]:
     match stmt:
         case Block():
             return stmt.stmts
-        case For() | Produce():
+        case For() | Produce() | While():
             return (stmt.body,)
         case If():
             return stmt.then, stmt.otherwise
@@ -108,6 +128,8 @@ def map_children(stmt: Stmt, change: Callable[[Stmt], Stmt]) -> Stmt:
         case For() | Produce():
             body = change(stmt.body)
             return body if body is NOTHING else replace(stmt, body=body)
+        case While():
+            return While(stmt.condition, change(stmt.body))
         case If():
             return when(stmt.condition, change(stmt.then), change(stmt.otherwise))
     return stmt
@@ -129,9 +151,9 @@ def own_exprs(stmt: Stmt) -> tuple[Expr, ...]:
             return (*stmt.indices, stmt.value, stmt.mask)
         case For():
             return stmt.start, stmt.stop
-        case If():
+        case If() | While():
             return (stmt.condition,)
-        case Let():
+        case Let() | Evaluate() | Prefetch():
             return (stmt.value,)
         case Allocate():
             return (stmt.size,)
@@ -150,8 +172,10 @@ def map_own_exprs(stmt: Stmt, change: Rule) -> Stmt:
             return replace(stmt, start=change(stmt.start), stop=change(stmt.stop))
         case If():
             return If(change(stmt.condition), stmt.then, stmt.otherwise)
-        case Let():
-            return Let(stmt.var, change(stmt.value))
+        case While():
+            return While(change(stmt.condition), stmt.body)
+        case Let() | Evaluate() | Prefetch():
+            return replace(stmt, value=change(stmt.value))
         case Allocate():
             return replace(stmt, size=change(stmt.size))
         case Assert():
@@ -169,7 +193,7 @@ def map_accesses(
     stmt: Stmt, move: Callable[[Buffer, tuple[Expr, ...]], tuple[Buffer, tuple[Expr, ...]]]
 ) -> Stmt:
     """Change the buffer and the indices of every load and store."""
-    move_loads = load_rewriter(lambda load: Load(*move(load.buffer, load.indices), load.mask))
+    move_loads = load_rewriter(lambda load: load.moved(*move(load.buffer, load.indices)))
 
     def visit(stmt: Stmt) -> Stmt:
         stmt = map_children(map_own_exprs(stmt, move_loads), visit)
@@ -188,12 +212,18 @@ def accesses_in(stmt: Stmt) -> list[Load | Store]:
     return [*loads_in(exprs_in(stmt)), *(inner for inner in walk(stmt) if isinstance(inner, Store))]
 
 
+def extern_symbols(stmt: Stmt) -> list[str]:
+    nodes = postorder(exprs_in(stmt), enter=lambda node: node.reads)
+    return list(dict.fromkeys(node.symbol for node in nodes if isinstance(node, ExternCall)))
+
+
 def buffers_read(stmt: Stmt) -> list[Buffer]:
     return list(dict.fromkeys(load.buffer for load in loads_in(exprs_in(stmt))))
 
 
 def buffers_written(stmt: Stmt) -> list[Buffer]:
-    written: dict[Buffer, None] = {}
+    passed = [x.buffer for x in loads_in(exprs_in(stmt)) if isinstance(x, WritableAddress)]
+    written = dict.fromkeys(passed)
     for inner in walk(stmt):
         if isinstance(inner, Store):
             written[inner.buffer] = None

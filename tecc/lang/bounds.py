@@ -6,21 +6,20 @@ they cannot make a read stray.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from functools import reduce
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple, TypeGuard
 
 from tecc.arith import isl
 from tecc.arith.facts import Facts
 from tecc.arith.simplify import simplify
 from tecc.errors import BoundsError, Origin
-from tecc.ir.build import all_of, at_least, both, less, negate
-from tecc.ir.expr import FALSE, TRUE, ZERO, Expr, Fault, Load, Message, Select, Var, const
+from tecc.ir.build import all_of, at_least, both, flat_size, less, negate
+from tecc.ir.expr import FALSE, TRUE, ZERO, Address, Expr, Fault, Load, Message, Select, Var, const
 from tecc.ir.printer import show, show_shape
 from tecc.ir.stmt import Assert
-from tecc.ir.walk import Rule, postorder, substituter
+from tecc.ir.walk import Rule, replacer, substituter
 from tecc.lang.laziness import Path, item_reads, setup_reads
-from tecc.lang.tensor import Body, ComputeOp
+from tecc.lang.tensor import Body, ComputeOp, Tensor
 
 _GUARD_IT = "guard the read with tecc.if_then_else, or clamp the index with tecc.min and tecc.max"
 
@@ -38,12 +37,16 @@ class Domain(NamedTuple):
         return Domain((*self.axes, var), both(self.condition, inside), facts)
 
 
-def domains(op: ComputeOp, body: Body, first_row: Expr = ZERO) -> tuple[Domain, Domain]:
-    """Return the domain of the results of a compute, and that of its items."""
-    tensors = (op.output(0), *op.input_tensors)
+def size_domain(tensors: Iterable[Tensor], *, memory_is_fixed: bool) -> Domain:
+    """Return the domain with no loops, in which no size of these tensors is negative."""
     sizes = dict.fromkeys(size for tensor in tensors for size in tensor.buffer.shape if size.vars)
     natural = all_of(at_least(size, 0) for size in sizes)
-    results = Domain((), natural, Facts(memory_is_fixed=True).assuming(natural))
+    return Domain((), natural, Facts(memory_is_fixed=memory_is_fixed).assuming(natural))
+
+
+def domains(op: ComputeOp, body: Body, first_row: Expr = ZERO) -> tuple[Domain, Domain]:
+    """Return the domain of the results of a compute, and that of its items."""
+    results = size_domain((op.output(0), *op.input_tensors), memory_is_fixed=True)
     for axis, size in zip(op.axis, op.output(0).buffer.shape, strict=True):
         begin = first_row if axis is op.axis[0] else ZERO
         results = results.along(axis.symbol, begin, size if begin is ZERO else size - begin)
@@ -56,9 +59,11 @@ def domains(op: ComputeOp, body: Body, first_row: Expr = ZERO) -> tuple[Domain, 
 
 def in_bounds(load: Load, facts: Facts) -> Expr:
     """Return what must hold, beyond `facts`, for a load to be inside its buffer."""
+    buffer = load.buffer
+    shape = buffer.shape if len(load.indices) == len(buffer.shape) else (flat_size(buffer),)
     sides = [
         side
-        for index, size in zip(load.indices, load.buffer.shape, strict=True)
+        for index, size in zip(load.indices, shape, strict=True)
         for side in (at_least(index, 0), less(index, size))
     ]
     return all_of(side for side in sides if simplify(side, facts) is not TRUE)
@@ -71,77 +76,73 @@ def check_reads(op: ComputeOp, first_row: Expr = ZERO) -> tuple[Body, list[Asser
     """
     body = op.definition
     results, items = domains(op, body, first_row)
-    requirements: list[Assert] = []
-    checked = body.map(
-        _checker(item_reads(body), items, op.origin, requirements),
-        _checker(setup_reads(body), results, op.origin, requirements),
-    )
-    return checked, requirements
+    checker = ReadChecker(op.origin)
+    rules = checker.rule(item_reads(body), items), checker.rule(setup_reads(body), results)
+    return body.map(*rules), checker.requirements
 
 
-def _checker(
-    reads: dict[Expr, Path], domain: Domain, origin: Origin, requirements: list[Assert]
-) -> Rule:
-    unchecked = [
-        load
-        for load, path in reads.items()
-        if isinstance(load, Load) and not _settle(load, path, domain, origin, requirements)
-    ]
+def holds_throughout(claim: Expr, reached: Expr, domain: Domain) -> bool:
+    return _exceptions(claim, reached, domain).exist_when is FALSE
 
-    def check(original: Load, load: Load) -> Expr:
+
+def _exceptions(claim: Expr, reached: Expr, domain: Domain) -> isl.Solutions:
+    """Find the points of the domain that are reached, but at which `claim` is false."""
+    claim = simplify(claim, domain.facts)
+    if claim is not TRUE:
+        reached = simplify(reached, domain.facts)
+        if reached is not FALSE and simplify(claim, domain.facts.assuming(reached)) is not TRUE:
+            return isl.solve(all_of((domain.condition, reached, negate(claim))), domain.axes)
+    return isl.Solutions(FALSE, {})
+
+
+class ReadChecker:
+    """Sorts the accesses of one stage: proven, wrong, checked at entry, or checked in place."""
+
+    def __init__(self, origin: Origin) -> None:
+        self.origin = origin
+        self.requirements: list[Assert] = []
+
+    def rule(self, reads: dict[Expr, Path], domain: Domain) -> Rule:
+        """Return the rewrite that adds a check to each of these reads that needs one."""
+        open_loads = {
+            x for x, path in reads.items() if is_read(x) and not self.settle(x, path, domain)
+        }
+        return replacer(open_loads, lambda old, new: self.guard(old, new, new, domain))
+
+    def guard(self, original: Load, load: Load, value: Expr, domain: Domain) -> Expr:
+        """Return what gives `value` if `load` is in bounds, and otherwise a fault."""
         problem = f"{show(original)} is outside the shape {show_shape(load.buffer.shape)}"
-        message = Message(problem, f"pass indices that are in range, or {_GUARD_IT}", origin)
-        return Select(in_bounds(load, domain.facts), load, Fault(message, load.dtype))
+        message = Message(problem, f"pass indices that are in range, or {_GUARD_IT}", self.origin)
+        return Select(in_bounds(load, domain.facts), value, Fault(message, value.dtype))
 
-    return replace_loads(unchecked, check)
-
-
-def replace_loads(loads: Sequence[Load], change: Callable[[Load, Load], Expr]) -> Rule:
-    """Return a function that changes these loads, the inner ones first."""
-    wanted = set(loads)
-    done: dict[Expr, Expr] = {}
-
-    def rewrite(expr: Expr) -> Expr:
-        for node in postorder((expr,), done, enter=lambda node: node.reads):
-            new = (
-                node.with_operands([done.get(x, x) for x in node.operands]) if node.reads else node
+    def settle(self, load: Load, path: Path, domain: Domain) -> bool:
+        """Try to show that an access needs no check where it runs."""
+        solutions = _exceptions(in_bounds(load, domain.facts), all_of(path), domain)
+        if solutions.exist_when is None:
+            return False
+        fails = simplify(solutions.exist_when)
+        if fails is FALSE:
+            return True
+        access, shape = show(load), show_shape(load.buffer.shape)
+        if fails is TRUE:
+            example = ", ".join(f"{var.name} = {value}" for var, value in solutions.example.items())
+            where = f": at {example} it reads {show_at(load, solutions.example)}" if example else ""
+            raise BoundsError(
+                f"{access} is outside the shape {shape}{where}", _GUARD_IT, self.origin
             )
-            if isinstance(node, Load) and isinstance(new, Load) and node in wanted:
-                new = change(node, new)
-            done[node] = new
-        return done[expr]
-
-    return rewrite if wanted else lambda expr: expr
-
-
-def _settle(
-    load: Load, path: Path, domain: Domain, origin: Origin, requirements: list[Assert]
-) -> bool:
-    """Try to show that a load needs no check where it runs."""
-    needed = in_bounds(load, domain.facts)
-    if needed is TRUE:
-        return True
-    reached = simplify(all_of(path), domain.facts)
-    needed = simplify(needed, domain.facts)
-    if reached is FALSE or simplify(needed, domain.facts.assuming(reached)) is TRUE:
-        return True
-    strays = reduce(both, (domain.condition, reached, negate(needed)))
-    solutions = isl.solve(strays, domain.axes)
-    if solutions.exist_when is None:
-        return False
-    fails = simplify(solutions.exist_when)
-    shape = load.buffer.shape
-    if fails is TRUE:
-        at = substituter({var: const(value) for var, value in solutions.example.items()})
-        example = ", ".join(f"{var.name} = {value}" for var, value in solutions.example.items())
-        element = f"{load.buffer.name}[{', '.join(show(simplify(at(i))) for i in load.indices)}]"
-        problem = f"{show(load)} is outside the shape {show_shape(shape)}"
-        problem += f": at {example} it reads {element}" if example else ""
-        raise BoundsError(problem, _GUARD_IT, origin)
-    if fails is not FALSE:
         sizes = sorted(fails.vars, key=lambda var: var.serial)
         values = [part for var in sizes for part in (f", {var.name} = ", var)]
-        text = (f"{show(load)} would be outside the shape {show_shape(shape)}", *values)
+        text = (f"{access} would be outside the shape {shape}", *values)
         remedy = f"pass sizes for which {show(simplify(negate(fails)))}, or {_GUARD_IT}"
-        requirements.append(Assert(negate(fails), text, remedy, origin, is_read=True))
-    return True
+        self.requirements.append(Assert(negate(fails), text, remedy, self.origin, is_read=True))
+        return True
+
+
+def is_read(node: Expr) -> TypeGuard[Load]:
+    return isinstance(node, Load) and not isinstance(node, Address)
+
+
+def show_at(element: Load, point: Mapping[Var, int]) -> str:
+    """Print an element with the indices that it has at one point."""
+    at = substituter({var: const(value) for var, value in point.items()})
+    return show(element.moved(element.buffer, tuple(simplify(at(x)) for x in element.indices)))

@@ -6,21 +6,26 @@ meaning of each operator.
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, Final, NamedTuple
 
 import numpy as np
 
 from tecc.errors import ArgumentError, BoundsError, Origin
 from tecc.ir.build import apply_node, as_array
-from tecc.ir.expr import Buffer, Const, Expr, Load, Select, Var
+from tecc.ir.expr import Address, Buffer, Const, Expr, ExternCall, Load, Select, Var
 from tecc.ir.operators import Array
 from tecc.ir.printer import show, show_shape
 from tecc.ir.walk import postorder
+from tecc.lang.extern import ExternOp
 from tecc.lang.functions import Variable
+from tecc.lang.interpret import Interpreter, call_c, indexable
 from tecc.lang.reducers import Reduction
+from tecc.lang.scan import ScanOp
 from tecc.lang.tensor import ComputeOp, Operation, Tensor, operations_of, producers_first
 
 _ELEMENTS_AT_ONCE: Final = 1 << 21
@@ -68,7 +73,7 @@ class Evaluator:
             return
         if not isinstance(key, Tensor):
             raise ArgumentError(f"{key!r} is not an input", "use tensors and tecc.var as keys")
-        array = self.arrays[key.buffer] = np.asarray(value)
+        array = self.arrays[key.buffer] = np.asarray(value, order="C")
         if array.dtype != key.buffer.dtype.numpy or array.ndim != key.ndim:
             raise ArgumentError(
                 f"'{key.name}' should be {key.dtype} with shape {show_shape(key.buffer.shape)}, "
@@ -80,7 +85,11 @@ class Evaluator:
                 self.scalars.setdefault(size, np.asarray(length, np.int64))
 
     def missing_inputs(self, op: Operation) -> list[Tensor]:
-        return [tensor for tensor in op.input_tensors if tensor.buffer not in self.arrays]
+        inputs = op.input_tensors
+        if isinstance(op, ScanOp):
+            read = [*op.init, *(tensor for member in op.step for tensor in member.input_tensors)]
+            inputs = [x for x in read if x.op not in op.step and x not in set(op.state_placeholder)]
+        return [tensor for tensor in inputs if tensor.buffer not in self.arrays]
 
     def shape_of(self, buffer: Buffer) -> tuple[int, ...]:
         shape = tuple(int(size.value) for size in self.results(buffer.shape, {}))
@@ -91,12 +100,39 @@ class Evaluator:
     def run(self, op: Operation) -> None:
         if all(tensor.buffer in self.arrays for tensor in op.outputs):
             return
-        if not isinstance(op, ComputeOp):
+        if isinstance(op, ComputeOp):
+            shape = self.shape_of(op.output(0).buffer)
+            arrays = self.compute(op, [np.arange(size) for size in shape])
+            for tensor, array in zip(op.outputs, arrays, strict=True):
+                self.arrays.setdefault(tensor.buffer, array)
+        elif isinstance(op, ScanOp):
+            self.scan(op)
+        elif isinstance(op, ExternOp):
+            self.clear(op.outputs)
+            Interpreter(self.arrays, partial(self.values, origin=op.origin), op.origin).run(op.stmt)
+        else:
             raise ArgumentError(f"there is no array for '{op.name}'", "add it to the inputs")
-        shape = self.shape_of(op.output(0).buffer)
-        arrays = self.compute(op, [np.arange(size) for size in shape])
-        for tensor, array in zip(op.outputs, arrays, strict=True):
-            self.arrays.setdefault(tensor.buffer, array)
+
+    def clear(self, tensors: Iterable[Tensor]) -> None:
+        for tensor in tensors:
+            self.arrays[tensor.buffer] = np.zeros(self.shape_of(tensor.buffer), tensor.dtype)
+
+    def scan(self, op: ScanOp) -> None:
+        step = [tensor for member in op.step for tensor in member.outputs]
+        self.clear([*op.outputs, *step])
+        first, rows = (len(self.arrays[x.buffer]) for x in (op.init[0], op.output(0)))
+        if first > rows:
+            raise ArgumentError(f"'{op.name}' has fewer rows than its init", "pass larger sizes")
+        for result, init, *aliases in zip(
+            op.outputs, op.init, op.update, op.state_placeholder, strict=True
+        ):
+            self.arrays[result.buffer][:first] = self.arrays[init.buffer]
+            self.arrays.update({alias.buffer: self.arrays[result.buffer] for alias in aliases})
+        for row, member in itertools.product(range(first, rows), op.step):
+            rest = map(np.arange, self.arrays[member.output(0).buffer].shape[1:])
+            arrays = self.compute(member, [np.array([row]), *rest])
+            for tensor, array in zip(member.outputs, arrays, strict=True):
+                self.arrays[tensor.buffer][row] = array[0]
 
     def compute(self, op: ComputeOp, positions: Sequence[Array]) -> list[Array]:
         """Evaluate a compute at the given positions along each axis."""
@@ -205,7 +241,12 @@ class Evaluator:
                 raise ArgumentError(f"'{node.name}' has no value", "add it to the inputs")
             return _Result(point[node] if node in point else self.scalars[node], 0)
         values, strays = [x.value for x in operands], [x.stray for x in operands]
-        if isinstance(node, Load):
+        if isinstance(node, Address):
+            array = self.arrays[node.buffer]
+            value = array.ctypes.data + values[0] * array.itemsize
+        elif isinstance(node, ExternCall):
+            value = call_c(node, values[:-1])
+        elif isinstance(node, Load):
             value, stray = self.load(node, values[:-1])
             strays.append(stray)
         else:
@@ -218,7 +259,7 @@ class Evaluator:
         return _Result(value, worst)
 
     def load(self, node: Load, indices: list[Array]) -> _Result:
-        array = self.arrays[node.buffer]
+        array = indexable(self.arrays[node.buffer], len(indices))
         outside: Array = np.False_
         for index, size in zip(indices, array.shape, strict=True):
             if np.any(beyond := (index < 0) | (index >= size)):

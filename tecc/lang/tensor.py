@@ -30,7 +30,7 @@ class Tensor(Symbolic):
     def __init__(
         self, op: Operation, name: str, dtype: DType, shape: Sequence[Expression], value_index: int
     ) -> None:
-        self.op: Final = op
+        self.op: Final[Any] = op
         self.name: Final = name
         self.dtype: Final = str(dtype)
         self.shape: Final = tuple(shape)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
+from tecc.errors import BuildError, ScheduleError
 from tecc.ir.build import equal
 from tecc.ir.dtypes import INT32
-from tecc.ir.expr import ONE, ZERO, Buffer, Expr, Load, Message, Scope
+from tecc.ir.expr import ONE, ZERO, Buffer, Expr, Message, Scope
 from tecc.ir.stmt import (
     GRID,
     THREADS,
@@ -20,78 +21,125 @@ from tecc.ir.stmt import (
     block,
     when,
 )
-from tecc.ir.walk import free_buffers, load_rewriter
+from tecc.ir.walk import free_buffers, load_rewriter, map_accesses
+from tecc.lang.extern import ExternOp
+from tecc.lang.scan import ScanOp
+from tecc.lowering.externs import as_kernels, guard_statements
 from tecc.lowering.guard_reads import Check
+from tecc.lowering.hints import prefetch
 from tecc.lowering.in_place import in_place_pairs
 from tecc.lowering.nest import allocation, nest, store_all, synchronizes
 from tecc.lowering.placement import Placement
-from tecc.lowering.plan import Plan
+from tecc.lowering.plan import Plan, enclosing
 from tecc.lowering.reductions import ReductionNest
 from tecc.lowering.signature import check_signature, entry_facts, requirements_of
+from tecc.lowering.tensorize import tensorized
 from tecc.schedule.schedule import Schedule
 
 
 def assemble(
-    schedule: Schedule, params: Sequence[Buffer | Scalar], name: str, checks: bool
+    schedule: Schedule,
+    args: Sequence[Buffer | Scalar],
+    layouts: Mapping[Buffer, Buffer],
+    name: str,
+    checks: bool,
 ) -> Function:
+    """`layouts` gives the parameter for each tensor in `args` that is not dense."""
+    arguments = {arg: layouts.get(arg, arg) for arg in args if isinstance(arg, Buffer)}
+    params = tuple(arguments[arg] if isinstance(arg, Buffer) else arg for arg in args)
     requirements = requirements_of(schedule, params)
-    arguments = {param for param in params if isinstance(param, Buffer)}
     placement = Placement(schedule, arguments, entry_facts(params, requirements), checks)
-    writer = _Writer(placement.plan_of.values())
+    writer = _Writer(placement)
     for plan in placement.plans:
-        writer.write(plan)
+        plan.stmt = writer.write(plan)
     roots = [plan for plan in placement.plans if plan.site is None]
+    stored = {buffer for plan in roots for buffer in plan.storage}
     function = Function(
         name,
-        tuple(params),
-        _in_sequence(roots, arguments),
+        params,
+        _in_sequence(roots, stored - set(params)),
         requirements,
-        in_place_pairs(roots, placement.reads, params),
-        frozenset(arguments.intersection(buffer for plan in roots for buffer in plan.storage)),
+        in_place_pairs(placement),
+        frozenset(stored.intersection(params)),
         writer.status,
         tuple(writer.codes),
     )
-    check_signature(function, schedule)
+    check_signature(function, schedule, arguments)
     return function
 
 
 class _Writer:
-    def __init__(self, plans: Iterable[Plan]) -> None:
+    def __init__(self, placement: Placement) -> None:
+        self.placement = placement
         self.status = Buffer("status", INT32, (ONE,))
         self.codes: dict[Message, int] = {}
-        self.homes = {
-            tensor.buffer: (storage, plan.region)
-            for plan in plans
-            for tensor, storage in zip(plan.stage.op.outputs, plan.storage, strict=True)
-            if storage is not tensor.buffer
-        }
-        self.relocate = load_rewriter(self._relocated)
+        self.relocate = load_rewriter(
+            lambda load: load.moved(*self.home(load.buffer, load.indices))
+        )
 
-    def _relocated(self, load: Load) -> Expr:
-        """Read from the region that is stored, and not from the whole tensor."""
-        if load.buffer not in self.homes:
-            return load
-        storage, region = self.homes[load.buffer]
-        indices = (index - span.start for index, span in zip(load.indices, region, strict=True))
-        return Load(storage, tuple(indices), load.mask)
+    def home(self, tensor: Buffer, indices: tuple[Expr, ...]) -> tuple[Buffer, tuple[Expr, ...]]:
+        """Address the region that is stored, and not the whole tensor."""
+        if tensor not in self.placement.homes:
+            return tensor, indices
+        buffer, starts, turn = self.placement.homes[tensor]
+        if starts:
+            indices = tuple(index - start for index, start in zip(indices, starts, strict=True))
+        return buffer, (*turn, *indices)
 
-    def write(self, plan: Plan) -> None:
+    def write(self, plan: Plan) -> Stmt:
+        op = plan.stage.op
+        if isinstance(op, ExternOp):
+            stmt = guard_statements(plan.stage.statement(), self.reports, self.placement.checks)
+            return as_kernels(map_accesses(stmt, self.whole_tensor), op)
+        if isinstance(op, ScanOp):
+            (time,) = plan.loops
+            scratch = {x for member in time.attached for x in member.storage} - set(plan.storage)
+            return For(time.var, ZERO, time.extent, _in_sequence(time.attached, scratch))
+        stmt = self.compute(plan)
+        plan.synchronizes = synchronizes(plan.loops) or bool(plan.thread_reductions)
+        return _kernel(plan, stmt) if plan.root is plan else stmt
+
+    def whole_tensor(
+        self, tensor: Buffer, indices: tuple[Expr, ...]
+    ) -> tuple[Buffer, tuple[Expr, ...]]:
+        buffer = self.placement.arguments.get(tensor, tensor)
+        if buffer.strides is not None and len(indices) != len(buffer.shape):
+            problem = f"an extern stage takes '{buffer.name}' as flat, so it cannot have strides"
+            raise BuildError(problem, "index it by dimension, or take it out of binds")
+        return buffer, indices
+
+    def compute(self, plan: Plan) -> Stmt:
         plan.work = plan.work.map(self.relocate)
         plan.guards = [g._replace(condition=self.relocate(g.condition)) for g in plan.guards]
         for loop in plan.loops:
             loop.extent = self.relocate(loop.extent)
+        self.add_hints(plan)
         body, item_checks, setup_checks = plan.work
         guards = [g.condition for g in plan.guards if not g.is_reduction] + _one_writer(plan)
-        checks = self._reports(item_checks)
+        checks = self.reports(item_checks)
+        if plan.stage.tensorization:
+            return tensorized(plan, guards)
         if body.reduction:
-            plan.stmt = ReductionNest(plan, guards, self._reports(setup_checks), checks).build()
-        else:
-            store = store_all(plan.storage, plan.indices, body.values, plan)
-            guards += [] if plan.predicate is None else [plan.predicate]
-            plan.stmt = nest(plan.loops, guards, block([checks, store]), attach=True)
-        plan.synchronizes = synchronizes(plan.loops) or bool(plan.thread_reductions)
+            return ReductionNest(plan, guards, self.reports(setup_checks), checks).build()
+        store = store_all(plan.storage, plan.indices, body.values, plan)
+        guards += [] if plan.predicate is None else [plan.predicate]
+        return nest(plan.loops, guards, block([checks, store]), attach=True)
 
-    def _reports(self, checks: Sequence[Check]) -> Stmt:
+    def add_hints(self, plan: Plan) -> None:
+        stage = plan.stage
+        for loop in plan.loops:
+            loop.unroll_limit = stage.unroll_limits.get(loop.axis, 0)
+            for tensor, distance, origin in stage.prefetches.get(loop.axis, ()):
+                reads = self.placement.reads[tensor.buffer]
+                reads = [read for read in reads if loop in enclosing(read.within)]
+                producer = self.placement.plan_of.get(self.placement.schedule[tensor])
+                if not reads or (producer and loop in enclosing(producer.site)):
+                    problem = f"this loop does not read '{tensor.name}' from outside itself"
+                    raise ScheduleError(problem, "prefetch a tensor that it reads", origin)
+                hint = map_accesses(prefetch(tensor.buffer, reads, loop, distance), self.home)
+                loop.prefetches = block([loop.prefetches, hint])
+
+    def reports(self, checks: Sequence[Check]) -> Stmt:
         return block(
             when(fails, Report(self.status, self.codes.setdefault(message, len(self.codes) + 1)))
             for fails, message in checks
@@ -106,24 +154,28 @@ def _one_writer(plan: Plan) -> list[Expr]:
     return [equal(x.var, 0) for x in plan.grid if x.kind in THREADS and x.var not in used]
 
 
-def _kernel(plan: Plan) -> Stmt:
-    body = plan.stmt
+def _kernel(plan: Plan, body: Stmt) -> Stmt:
     order = {kind: (kind in THREADS, -position) for position, kind in enumerate(GRID)}
     for loop in sorted(plan.grid, key=lambda x: order.get(x.kind, (True, 1)), reverse=True):
         body = For(loop.var, ZERO, loop.extent, body, loop.kind, loop.origin)
     return Produce(plan.stage.name, body, plan.origin)
 
 
-def _in_sequence(roots: Sequence[Plan], arguments: set[Buffer]) -> Stmt:
-    """Run the root stages in order. Each temporary lives from its producer to its last reader."""
-    kernels = [_kernel(plan) for plan in roots]
-    temporaries = {buffer for plan in roots for buffer in plan.storage} - arguments
-    parts: list[Stmt] = []
-    for plan, kernel in zip(reversed(roots), reversed(kernels), strict=True):
-        last_uses = [
-            b for b in dict.fromkeys([*free_buffers(kernel), *plan.storage]) if b in temporaries
-        ]
-        temporaries.difference_update(last_uses)
-        parts += [*map(Free, last_uses), kernel]
-        parts += [allocation(buffer, plan) for buffer in plan.storage if buffer not in arguments]
-    return block(reversed(parts))
+def _in_sequence(plans: Sequence[Plan], temporaries: Collection[Buffer]) -> Stmt:
+    """Run stages in order. Each temporary lives from its first writer to its last user."""
+    first = {x: plan for plan in reversed(plans) for x in plan.storage if x in temporaries}
+    last = {
+        x: plan for plan in plans for x in (*free_buffers(plan.stmt), *plan.storage) if x in first
+    }
+    frees: dict[Plan, list[Stmt]] = {plan: [] for plan in plans}
+    for buffer, plan in last.items():
+        frees[plan].append(Free(buffer))
+    return block(
+        stmt
+        for plan in plans
+        for stmt in (
+            *(allocation(x, plan) for x in plan.storage if first.get(x) is plan),
+            plan.stmt,
+            *frees[plan],
+        )
+    )

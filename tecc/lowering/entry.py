@@ -13,9 +13,12 @@ from tecc.ir.build import (
     both,
     either,
     equal,
+    less,
     maximum,
     minimum,
     product,
+    select,
+    strides_of,
 )
 from tecc.ir.dtypes import INDEX
 from tecc.ir.expr import FALSE, ONE, ZERO, Argument, Buffer, Const, Expr, Field, Var
@@ -118,7 +121,7 @@ def _check_layout(array: _Array, bindings: dict[Var, Expr]) -> Iterator[Stmt]:
             *(numbers if any(size.vars for size in shape) else ()),
             remedy="pass an array of that shape",
         )
-    strides = buffer.strides or [product(shape[i + 1 :]) for i in range(len(shape))]
+    strides = strides_of(buffer)
     fitting = all_of(
         either(_is(size, 1), equal(array.field(Field.STRIDE, dimension), stride))
         for dimension, (size, stride) in enumerate(zip(shape, strides, strict=True))
@@ -144,6 +147,12 @@ def _check_overlap(function: Function, arrays: list[_Array]) -> Iterator[Stmt]:
     for output in arrays:
         if output.buffer not in function.outputs:
             continue
+        if output.buffer.strides:
+            yield output.require(
+                either(_has_distinct_elements(output.buffer), output.is_empty),
+                "is written, so its elements should not overlap each other",
+                remedy="pass a plain array, or a slice or transpose of one",
+            )
         for other in arrays:
             if other.buffer in function.outputs and other.position >= output.position:
                 continue
@@ -159,3 +168,14 @@ def _check_overlap(function: Function, arrays: list[_Array]) -> Iterator[Stmt]:
                 f"is written, so it should not overlap {other.title}",
                 remedy="pass a separate array for the output",
             )
+
+
+def _has_distinct_elements(buffer: Buffer) -> Expr:
+    """Each stride must step over all that the dimensions with smaller strides reach."""
+    steps = [maximum(stride, stride * -1) for stride in strides_of(buffer)]
+    dimensions = list(enumerate(zip(buffer.shape, steps, strict=True)))
+    conditions = []
+    for i, (size, step) in dimensions:
+        finer = [select(at_most(s, step), (n - 1) * s, 0) for j, (n, s) in dimensions if j != i]
+        conditions.append(either(equal(size, 1), less(sum(finer, ZERO), step)))
+    return all_of(conditions)

@@ -9,8 +9,8 @@ from tecc.arith.simplify import simplify
 from tecc.errors import ScheduleError
 from tecc.ir.build import ceil_div, less
 from tecc.ir.dtypes import INDEX
-from tecc.ir.expr import ZERO, Const, Expr, Var, const
-from tecc.ir.stmt import Barrier, For, LoopKind, Stmt, when
+from tecc.ir.expr import ZERO, Address, Const, Expr, Var, const
+from tecc.ir.stmt import Barrier, For, LoopKind, Stmt, While, when
 from tecc.ir.walk import (
     buffers_read,
     buffers_written,
@@ -85,6 +85,10 @@ def _check_contents(loop: For) -> None:
     for inner in walk(loop.body):
         if isinstance(inner, Barrier):
             problem = "the threads must wait for each other inside it"
+        elif isinstance(inner, While):
+            problem = "there is a while loop inside it"
+        elif any(isinstance(x, Address) for x in loads_in(own_exprs(inner))):
+            problem = "a prefetch, or a call that takes a pointer, is inside it"
         elif isinstance(inner, For) and inner.kind in (LoopKind.VECTORIZED, LoopKind.PARALLEL):
             problem = f"the {inner.kind} loop '{inner.var.name}' is inside it"
         elif isinstance(inner, For) and any(_varies(x, loop) for x in own_exprs(inner)):

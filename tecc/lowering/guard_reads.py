@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 from tecc.arith.facts import Facts
 from tecc.ir.build import all_of
-from tecc.ir.expr import Expr, Fault, Load, Message, Select, const
-from tecc.ir.walk import Rule, rewriter
-from tecc.lang.bounds import domains, in_bounds, replace_loads
+from tecc.ir.expr import Expr, ExternCall, Fault, Load, Message, Select, const
+from tecc.ir.walk import Rule, replacer, rewriter
+from tecc.lang.bounds import domains, in_bounds, is_read
 from tecc.lang.laziness import Path, item_reads, setup_reads
 from tecc.lang.tensor import Body, ComputeOp
 
@@ -43,9 +43,9 @@ class Guarded(NamedTuple):
 
 def guard_reads(op: ComputeOp, body: Body, checks: bool) -> Guarded:
     if not checks:
-        body = body.map(rewriter(_trust, enter=lambda node: node.reads))
+        body = body.map(without_checks)
     facts = domains(op, body)[1].facts
-    guard_items, item_checks = eager(item_reads(body), facts, lambda path: bool(path))
+    guard_items, item_checks = eager(item_reads(body), facts, bool)
     # The bounds of a loop may be evaluated before the guards on the data axes are.
     guard_setup, setup_checks = eager(setup_reads(body), Facts(), lambda path: True)
     return Guarded(body.map(guard_items, guard_setup), item_checks, setup_checks)
@@ -55,15 +55,26 @@ def eager(
     reads: dict[Expr, Path], facts: Facts, may_stray: Callable[[Path], bool]
 ) -> tuple[Rule, tuple[Check, ...]]:
     """Return the rewrite that masks these reads, and the checks for the faults among them."""
-    loads = [node for node, path in reads.items() if isinstance(node, Load) and may_stray(path)]
-    mask = replace_loads(loads, lambda _, new: Load(new.buffer, new.indices, in_bounds(new, facts)))
+    loads = {node for node, path in reads.items() if is_read(node) and may_stray(path)}
+    mask = replacer(loads, lambda _, new: Load(new.buffer, new.indices, in_bounds(new, facts)))
     defuse = rewriter(_defuse, enter=lambda node: node.reads)
+    # A C function may have effects, so it is called only where the user's conditions lead to it.
+    calls = {
+        defuse(mask(node)): defuse(mask(all_of(path)))
+        for node, path in reads.items()
+        if isinstance(node, ExternCall) and path
+    }
+    withhold = replacer(calls, lambda old, new: new.with_operands([*new.args, calls[old]]))
 
     def rewrite(expr: Expr) -> Expr:
-        return defuse(mask(expr))
+        return withhold(defuse(mask(expr)))
 
     faults = [(node, path) for node, path in reads.items() if isinstance(node, Fault)]
     return rewrite, tuple(Check(rewrite(all_of(path)), fault.message) for fault, path in faults)
+
+
+def without_checks(expr: Expr) -> Expr:
+    return rewriter(_trust, enter=lambda node: node.reads)(expr)
 
 
 def _trust(node: Expr) -> Expr:

@@ -2,35 +2,36 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-
 from tecc.arith.poly import Poly
 from tecc.ir.expr import Buffer
-from tecc.ir.stmt import Scalar
+from tecc.lowering.placement import Placement
 from tecc.lowering.plan import Plan, Read
 
 
-def in_place_pairs(
-    roots: Sequence[Plan], reads: Mapping[Buffer, list[Read]], params: Sequence[Buffer | Scalar]
-) -> frozenset[tuple[Buffer, Buffer]]:
+def in_place_pairs(placement: Placement) -> frozenset[tuple[Buffer, Buffer]]:
     """An input may be overwritten if each element is last read no later than its own store."""
-    order = {plan: position for position, plan in enumerate(roots)}
-    writers = {buffer: plan for plan in roots for buffer in plan.storage}
-    buffers = [param for param in params if isinstance(param, Buffer) and param.strides is None]
+    order = {plan: position for position, plan in enumerate(placement.plans)}
+    first_writer = {buffer: plan for plan in reversed(placement.plans) for buffer in plan.storage}
+    buffers = [param for param in placement.arguments.values() if param.strides is None]
 
     def comes_in_time(read: Read, writer: Plan) -> bool:
-        if read.reader is not writer:
-            return order[read.reader.root] < order[writer]
+        reader = read.reader
+        if reader is not writer:
+            scan = placement.scan_of.get(reader.root.stage)
+            return order[scan or reader.root] < order[writer]
         same_element = list(map(Poly.of, read.indices)) == list(map(Poly.of, writer.indices))
-        return same_element and writer.work.body.reduction is None
+        is_plain = writer.work.body.reduction is None and writer.stage.tensorization is None
+        return same_element and is_plain
 
-    return frozenset(
-        (source, output)
-        for output in buffers
-        if output in writers
-        for source in buffers
-        if source not in writers
-        and source.dtype.bytes == output.dtype.bytes
-        and len(source.shape) == len(output.shape)
-        and all(comes_in_time(read, writers[output]) for read in reads.get(source, ()))
-    )
+    def is_harmless(source: Buffer, output: Buffer) -> bool:
+        writer = first_writer[output]
+        return (
+            source.dtype.bytes == output.dtype.bytes
+            and len(source.shape) == len(output.shape)
+            and all(comes_in_time(read, writer) for read in placement.reads[source])
+            and all(order[plan] < order[writer] for plan in placement.opaque_readers[source])
+        )
+
+    outputs = [buffer for buffer in buffers if buffer in first_writer]
+    inputs = [buffer for buffer in buffers if buffer not in first_writer]
+    return frozenset((a, b) for b in outputs for a in inputs if is_harmless(a, b))

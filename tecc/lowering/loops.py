@@ -14,10 +14,10 @@ from tecc.ir.printer import show
 from tecc.ir.stmt import BLOCKS, GRID, THREADS, LoopKind
 from tecc.ir.walk import substituter
 from tecc.lang.axis import Axis, AxisVar
+from tecc.lang.threads import ThreadAxis
 from tecc.lowering.plan import Loop, Plan, enclosing
 from tecc.schedule.relations import Guard, Relation, Split, all_extents, axis_values
 from tecc.schedule.stage import Mark
-from tecc.schedule.threads import ThreadAxis
 
 MAX_LOOP_DEPTH: Final = 64
 _MOST_PARTIAL_SUMS: Final = 64
@@ -41,6 +41,8 @@ def plan_loops(plan: Plan, facts: Facts) -> None:
     is_unit = {leaf: extents[leaf] is ONE and marks[leaf].kind not in GRID for leaf in leaves}
     places = {leaf: ZERO if is_unit[leaf] else variables[leaf] for leaf in leaves}
     offsets, guards = axis_values(relations, extents, places)
+    # The guards leave such an axis one value. A scan relies on that being plain to see.
+    offsets.update({axis: ZERO for axis, size in sizes.items() if size is ONE})
 
     # One at a time, since the range of a reduction axis may depend on the axes before it.
     values: dict[Var, Expr] = {}
@@ -75,7 +77,7 @@ def _leaves(
     extents = all_extents(relations, sizes, facts, bound)
     for leaf, mark in list(marks.items()):
         extent = extents[leaf]
-        if mark.kind is LoopKind.VIRTUAL and plan.site is not None:
+        if mark.kind is LoopKind.VIRTUAL and plan.root is not plan:
             marks[leaf] = mark._replace(kind=LoopKind.UNROLLED)
         is_short = isinstance(extent, Const) and extent.value <= _MOST_PARTIAL_SUMS
         if mark.kind is LoopKind.VECTORIZED and leaf.is_reduction and not is_short:
@@ -129,7 +131,7 @@ def _launch(plan: Plan, loop: Loop, twin: Loop | None) -> None:
     def refuse(problem: str, remedy: str) -> ScheduleError:
         return ScheduleError(problem, remedy, loop.origin)
 
-    if plan.site is not None and loop.kind in BLOCKS:
+    if plan.root is not plan and loop.kind in BLOCKS:
         raise refuse(
             f"an attached stage cannot use {loop.kind}: work-groups cannot wait for each other",
             "compute it at the root, as a kernel of its own",

@@ -8,10 +8,12 @@ from collections.abc import Sequence
 from tecc.arith.extremes import highest
 from tecc.arith.poly import inequalities
 from tecc.arith.simplify import at_least_zero
-from tecc.ir.build import all_of, load, product
+from tecc.errors import ScheduleError
+from tecc.ir.build import all_of, flat_size, greater, less, load
 from tecc.ir.expr import ZERO, Buffer, Expr, Scope
-from tecc.ir.stmt import Allocate, Barrier, For, Free, LoopKind, Stmt, Store, block, when
-from tecc.ir.walk import buffers_read
+from tecc.ir.stmt import NOTHING, Allocate, Barrier, For, Free, LoopKind, Stmt, Store, block, when
+from tecc.ir.walk import buffers_read, map_exprs, substituter
+from tecc.lowering.hints import unroll_small_loops
 from tecc.lowering.plan import Loop, Plan, enclosing
 
 
@@ -21,7 +23,7 @@ def nest(loops: Sequence[Loop], guards: Sequence[Expr], body: Stmt, *, attach: b
     A guard also skips the stages attached inside it, which exist only to feed `body`. But it never
     goes around a barrier, which every thread must reach.
     """
-    floor = max((i for i, x in enumerate(loops) if attach and synchronizes([x])), default=-1)
+    floor = max((i for i, x in enumerate(loops) if attach and _runs_whole(x)), default=-1)
     placed: defaultdict[int, list[Expr]] = defaultdict(list)
     for guard in guards:
         levels = [i for i, loop in enumerate(loops) if loop.var in guard.vars]
@@ -39,6 +41,8 @@ def nest(loops: Sequence[Loop], guards: Sequence[Expr], body: Stmt, *, attach: b
             body = _with_attached(loop, when(condition, body))
         if loop.repeats:
             body = For(loop.var, ZERO, loop.extent, body, loop.kind, loop.origin)
+            body = _with_first_fills(loop, body) if attach else body
+        body = unroll_small_loops(body, loop.unroll_limit) if loop.unroll_limit else body
     return when(all_of(placed[-1]), body)
 
 
@@ -46,6 +50,15 @@ def synchronizes(loops: Sequence[Loop]) -> bool:
     """Whether the stages attached to these loops bring a barrier."""
     plans = [plan for loop in loops for plan in loop.attached]
     return any(plan.synchronizes or plan.scope is Scope.SHARED for plan in plans)
+
+
+def _runs_whole(loop: Loop) -> bool:
+    """Whether no guard may skip the stages attached to a loop."""
+    return synchronizes([loop]) or bool(_double_buffered(loop))
+
+
+def _double_buffered(loop: Loop) -> list[Plan]:
+    return [plan for plan in loop.attached if plan.stage.double_buffered and loop.repeats]
 
 
 def _for_some_iteration(guard: Expr, loop: Loop, inner: Sequence[Loop]) -> list[Expr]:
@@ -56,14 +69,16 @@ def _for_some_iteration(guard: Expr, loop: Loop, inner: Sequence[Loop]) -> list[
 
 
 def _with_attached(loop: Loop, body: Stmt) -> Stmt:
-    if not loop.attached:
-        return body
-    parts: list[Stmt] = []
-    is_shared = any(plan.scope is Scope.SHARED for plan in loop.attached)
-    if is_shared and repeats_in_kernel(loop):
-        parts.append(Barrier())  # Slower threads may still be reading the last turn's values.
+    parts: list[Stmt] = [loop.prefetches]
+    if _has_shared(loop.attached) and repeats_in_kernel(loop):
+        # Slower threads may still be reading the last turn's values, or filling this turn's.
+        parts.append(Barrier())
+    ahead = _double_buffered(loop)
+    following = loop.var + 1
+    parts += [when(less(following, loop.extent), _fill(plan, loop, following)) for plan in ahead]
+    plans = [plan for plan in loop.attached if plan not in ahead]
     unpublished: set[Buffer] = set()
-    for plan in loop.attached:
+    for plan in plans:
         if unpublished and not unpublished.isdisjoint(buffers_read(plan.stmt)):
             parts.append(Barrier())
             unpublished.clear()
@@ -71,7 +86,35 @@ def _with_attached(loop: Loop, body: Stmt) -> Stmt:
         if plan.scope is Scope.SHARED:
             unpublished.update(plan.storage)
     parts += [Barrier()] if unpublished else []
-    return block([*parts, body, *(Free(b) for plan in loop.attached for b in plan.storage)])
+    return block([*parts, body, *(Free(buffer) for plan in plans for buffer in plan.storage)])
+
+
+def _with_first_fills(loop: Loop, stmt: Stmt) -> Stmt:
+    """Allocate a loop's double buffers around it, and fill their first halves before it."""
+    ahead = _double_buffered(loop)
+    if not ahead:
+        return stmt
+    local = {buffer for plan in loop.attached for buffer in plan.storage}
+    for plan in ahead:
+        moves = any(loop.var in size.vars for size in plan.storage[0].shape)
+        if moves or not (local - set(plan.storage)).isdisjoint(buffers_read(plan.stmt)):
+            raise ScheduleError(
+                "it cannot be filled an iteration early: its size or its input is not known yet",
+                "compute the stages that it reads further out, or inline them",
+                plan.stage.double_buffered,
+            )
+    waits = _has_shared(ahead) and repeats_in_kernel(loop.outer)
+    fills = when(greater(loop.extent, 0), block(_fill(plan, loop, ZERO) for plan in ahead))
+    buffers = [buffer for plan in ahead for buffer in plan.storage]
+    return with_buffers(buffers, ahead[0], Barrier() if waits else NOTHING, fills, stmt)
+
+
+def _fill(plan: Plan, loop: Loop, turn: Expr) -> Stmt:
+    return map_exprs(plan.stmt, substituter({loop.var: turn}))
+
+
+def _has_shared(plans: Sequence[Plan]) -> bool:
+    return any(plan.scope is Scope.SHARED for plan in plans)
 
 
 def repeats_in_kernel(loop: Loop | None) -> bool:
@@ -79,7 +122,7 @@ def repeats_in_kernel(loop: Loop | None) -> bool:
 
 
 def allocation(buffer: Buffer, plan: Plan) -> Stmt:
-    return Allocate(buffer, product(buffer.shape), plan.origin)
+    return Allocate(buffer, flat_size(buffer), plan.origin)
 
 
 def with_buffers(buffers: Sequence[Buffer], plan: Plan, *body: Stmt) -> Stmt:

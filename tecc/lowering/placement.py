@@ -1,80 +1,142 @@
-"""Decides where each stage is computed, consumers first, and refuses a place that cannot work."""
+"""Decides where each stage is computed, consumers first."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from tecc.arith.facts import Facts
 from tecc.errors import ScheduleError
-from tecc.ir.expr import Buffer, Scope
-from tecc.ir.stmt import BLOCKS, GRID, THREADS
+from tecc.ir.build import maximum
+from tecc.ir.dtypes import INDEX
+from tecc.ir.expr import ONE, ZERO, Buffer, Expr, Scope, Var
+from tecc.ir.stmt import LoopKind
 from tecc.ir.walk import loads_in
-from tecc.lang.tensor import ComputeOp
-from tecc.lowering.guard_reads import guard_reads
+from tecc.lang.axis import Axis
+from tecc.lang.extern import ExternOp
+from tecc.lang.scan import ScanOp, step_of
+from tecc.lang.tensor import Body, ComputeOp, producers_first
+from tecc.lowering.guard_reads import Guarded, guard_reads
 from tecc.lowering.inline import Inliner
 from tecc.lowering.loops import plan_loops
-from tecc.lowering.plan import Loop, Plan, Read, enclosing
+from tecc.lowering.plan import Loop, Plan, Read, Span
 from tecc.lowering.regions import infer_region, whole
-from tecc.schedule.relations import successor
+from tecc.lowering.sites import find_site, scope_at
+from tecc.lowering.storage_layout import region_buffer
 from tecc.schedule.schedule import Schedule
-from tecc.schedule.stage import Attachment, Stage
+from tecc.schedule.stage import Stage
+
+_NO_WORK = Guarded(Body(()), (), ())
+
+
+class Home(NamedTuple):
+    """Where a tensor's element `index` is: at `(*turn, *(index - starts))` of `buffer`."""
+
+    buffer: Buffer
+    starts: tuple[Expr, ...] = ()
+    turn: tuple[Expr, ...] = ()
 
 
 class Placement:
-    """The plans of all stages, and the reads that they make."""
+    """The plans of all stages, the reads that they make, and where each tensor is stored."""
 
     def __init__(
-        self, schedule: Schedule, arguments: Collection[Buffer], facts: Facts, checks: bool
+        self, schedule: Schedule, arguments: Mapping[Buffer, Buffer], facts: Facts, checks: bool
     ) -> None:
+        """`arguments` gives the parameter for each tensor that the caller passes."""
+        self.schedule = schedule
         self.arguments = arguments
         self.facts = facts
         self.checks = checks
         self.inliner = Inliner(schedule)
         self.reads: defaultdict[Buffer, list[Read]] = defaultdict(list)
+        self.opaque_readers: defaultdict[Buffer, list[Plan]] = defaultdict(list)
+        """The extern stages that read each tensor."""
+        self.homes = {tensor: Home(param) for tensor, param in arguments.items()}
+        self.needed_whole = set(arguments)
+        self.scan_rows: dict[Buffer, tuple[Buffer, Span]] = {}
+        """For each init and update of a scan: the result that it is written to, and its rows."""
+        self.scan_of: dict[Stage, Plan] = {}
+        """For each stage that runs once per step of a scan: that scan."""
         self.plan_of: dict[Stage, Plan] = {}
         self.plans: list[Plan] = []
         """Producers come first."""
         for stage in reversed(schedule.stages):
             if isinstance(stage.op, ComputeOp):
                 self._place(stage)
+            elif isinstance(stage.op, ScanOp | ExternOp):
+                self._place_whole(stage)
         self.plans.reverse()
 
     def _place(self, stage: Stage) -> None:
         buffers = [tensor.buffer for tensor in stage.op.outputs]
-        is_argument = any(buffer in self.arguments for buffer in buffers)
-        if is_argument and (stage.is_inlined or stage.attachment):
-            # The caller expects the whole tensor, whatever its consumers do.
-            self._plan(stage.unscheduled(), None, [])
-        if stage.is_inlined:
-            _require_plain(stage)
-            return
         reads = [read for buffer in buffers for read in self.reads[buffer]]
-        is_whole = (is_argument or stage.is_output) and not stage.attachment
-        if reads or is_whole:
-            self._plan(stage, stage.attachment, [] if is_whole else reads)
+        is_whole = stage.is_output or not self.needed_whole.isdisjoint(buffers)
+        if stage in self.scan_of:
+            self._check_step(stage, reads, is_whole)
+        if is_whole and (stage.is_inlined or stage.attachment):
+            # Someone expects the whole tensor, whatever its other consumers do.
+            self._plan(stage.unscheduled(), [], is_whole=True)
+        if stage.is_inlined:
+            stage.require_unscheduled("an inlined stage has no loops and no storage")
+        elif reads or (is_whole and not stage.attachment) or stage.is_scan_part:
+            self._plan(stage, reads, is_whole=is_whole and not stage.attachment)
 
-    def _plan(self, stage: Stage, attachment: Attachment | None, reads: list[Read]) -> None:
-        parent, site = self._site(attachment, reads) if attachment else (None, None)
-        scope = _scope(stage, parent, site)
+    def _plan(self, stage: Stage, reads: list[Read], is_whole: bool) -> None:
+        scan = self.scan_of.get(stage)
+        parent, site = find_site(stage, reads, self.plan_of)
+        scope = scope_at(stage, parent, site)
+        site = site or (scan.loops[0] if scan else None)
         facts = site.facts if site else self.facts
-        buffers = tuple(tensor.buffer for tensor in stage.op.outputs)
+        buffers = [tensor.buffer for tensor in stage.op.outputs]
         shape = buffers[0].shape
-        region = infer_region(shape, reads, site, scope, facts)
-        storage: tuple[Buffer, ...] = buffers
-        if site is not None or region != whole(shape):
-            sizes = [span.size for span in region]
-            storage = tuple(Buffer(old.name, old.dtype, sizes, scope) for old in buffers)
+        if rows := next((self.scan_rows[x][1] for x in buffers if x in self.scan_rows), None):
+            region, is_whole = [rows, *whole(shape[1:])], True
+        else:
+            region = whole(shape) if is_whole else infer_region(shape, reads, site, scope, facts)
+        turn = (site.var % 2 if site.repeats else ZERO,) if site and stage.double_buffered else ()
+        homes = [self._home(stage, x, None if is_whole else region, scope, turn) for x in buffers]
+
         body = self.inliner.inline(stage.body(), stage.op.origin)
         work = guard_reads(stage.op, body, self.checks)
+        storage = tuple(home.buffer for home in homes)
         plan = Plan(stage, site, scope, parent.grid if parent else [], region, storage, work)
         plan.root = parent.root if parent else plan
         plan_loops(plan, facts)
+        if rows:
+            plan.indices = (rows.start + plan.indices[0], *plan.indices[1:])
+        plan.indices = (*turn, *plan.indices)
         if site is not None:
             site.attached.insert(0, plan)
         self.plan_of[stage] = plan
         self.plans.append(plan)
         self._record_reads(plan)
+
+    def _home(
+        self,
+        stage: Stage,
+        tensor: Buffer,
+        region: Sequence[Span] | None,
+        scope: Scope,
+        turn: tuple[Expr, ...] = (),
+    ) -> Home:
+        """Choose the storage of a tensor. Without `region`, it has the tensor's own layout."""
+        if region is not None:
+            buffer = region_buffer(stage, tensor, [span.size for span in region], scope)
+            self.homes[tensor] = Home(buffer, tuple(span.start for span in region), turn)
+        elif stage.alignments:
+            problem = "storage_align cannot change an argument, or the input of an extern stage"
+            origin = next(iter(stage.alignments.values())).origin
+            raise ScheduleError(problem, "align a cache of it instead", origin)
+        elif tensor in self.scan_rows:
+            if tensor in self.needed_whole:
+                problem = "it is stored in the result of a scan, so it cannot be needed by itself"
+                raise ScheduleError(problem, "use the scan's result instead", stage.op.origin)
+            self.homes[tensor] = Home(self.scan_rows[tensor][0])
+        else:
+            return Home(self.arguments.get(tensor, tensor))
+        return self.homes[tensor]
 
     def _record_reads(self, plan: Plan) -> None:
         body, item_checks, setup_checks = plan.work
@@ -87,51 +149,48 @@ class Placement:
             for load in loads_in(exprs):
                 self.reads[load.buffer].append(Read(load.indices, plan, within))
 
-    def _site(self, attachment: Attachment, reads: list[Read]) -> tuple[Plan, Loop]:
-        parent = self.plan_of.get(attachment.parent)
-        if parent is None:
-            reason = "is inlined" if attachment.parent.is_inlined else "does not use it"
-            problem = f"cannot compute at '{attachment.parent.name}', which {reason}"
-            raise ScheduleError(problem, _legal_sites(reads, self.plans), attachment.origin)
-        axis = successor(parent.relations, attachment.axis)
-        site = next((loop for loop in parent.loops if loop.axis is axis), None)
-        if site is None:
-            problem = f"'{axis.name}' is no longer a loop of '{parent.stage.name}'"
-            raise ScheduleError(problem, _legal_sites(reads, self.plans), attachment.origin)
-        for read in reads:
-            if site not in enclosing(read.within):
-                problem = (
-                    f"cannot compute at loop '{axis.name}' of '{parent.stage.name}': "
-                    f"'{read.reader.stage.name}' reads it outside that loop"
-                )
-                raise ScheduleError(problem, _legal_sites(reads, self.plans), attachment.origin)
-        return parent, site
+    def _place_whole(self, stage: Stage) -> None:
+        """Plan a scan or an extern stage. Both run at the root and give whole tensors."""
+        op = stage.op
+        storage = tuple(self._home(stage, x.buffer, None, Scope.GLOBAL).buffer for x in op.outputs)
+        plan = Plan(stage, None, Scope.GLOBAL, [], [], storage, _NO_WORK)
+        plan.root = plan
+        self.plans.append(plan)
+        if isinstance(op, ScanOp):
+            self._plan_scan(plan, op)
+            return
+        for tensor in op.inputs:
+            if self.schedule[tensor].views:
+                problem = f"it reads '{tensor.name}' as declared, so that layout cannot change"
+                raise ScheduleError(problem, "transform a cache of it instead", op.origin)
+            self.needed_whole.add(tensor.buffer)
+            self.opaque_readers[tensor.buffer].append(plan)
 
+    def _plan_scan(self, plan: Plan, op: ScanOp) -> None:
+        step, steps = Var("t", INDEX), op.output(0).buffer.shape[0] - op.first_row
+        facts = self.facts.in_loop(step, ZERO, steps)
+        # The maximum keeps a scan of one step from being taken for no loop at all.
+        time = Loop(
+            Axis("t", steps), step, maximum(steps, 0), LoopKind.SERIAL, op.origin, None, facts, 1
+        )
+        time.is_on_host = True
+        plan.loops.append(time)
+        parts = zip(op.init, op.update, op.state_placeholder, plan.storage, strict=True)
+        for init, update, state, result in parts:
+            self.scan_rows[init.buffer] = result, Span(ZERO, op.first_row)
+            self.scan_rows[update.buffer] = result, Span(op.first_row + step, ONE)
+            self.homes[state.buffer] = Home(result)
+        needed = producers_first(
+            (x.op for x in op.update), lambda x: self.schedule[x].op.input_tensors
+        )
+        for member in step_of([self.schedule[x].op for x in needed], op):
+            self.scan_of[self.schedule[member]] = plan
 
-def _legal_sites(reads: list[Read], plans: list[Plan]) -> str:
-    common = set.intersection(*(set(enclosing(read.within)) for read in reads))
-    sites = [
-        f"(s[{plan.stage.name}], {loop.axis.name})"
-        for plan in plans
-        for loop in plan.loops
-        if loop in common
-    ]
-    return "use compute_root()" + (f", or compute_at one of {', '.join(sites)}" if sites else "")
-
-
-def _require_plain(stage: Stage) -> None:
-    for mark in stage.marks.values():
-        problem = f"an inlined stage has no loops, so this one cannot be {mark.kind}"
-        raise ScheduleError(problem, "mark the consumer's loop, or do not inline", mark.origin)
-
-
-def _scope(stage: Stage, parent: Plan | None, site: Loop | None) -> Scope:
-    if parent is None:
-        return Scope.GLOBAL
-    if not any(mark.kind in GRID for mark in parent.root.stage.marks.values()):
-        return Scope.LOCAL
-    if stage.scope in (Scope.SHARED, Scope.LOCAL):
-        return stage.scope
-    around = {loop.kind for loop in enclosing(site) if loop.is_launched}
-    shares_work = any(m.kind in THREADS and not x.is_reduction for x, m in stage.marks.items())
-    return Scope.SHARED if shares_work or (around and around <= set(BLOCKS)) else Scope.LOCAL
+    def _check_step(self, stage: Stage, reads: Sequence[Read], is_whole: bool) -> None:
+        scan = self.scan_of[stage]
+        if is_whole or any(self.scan_of.get(read.reader.stage) is not scan for read in reads):
+            raise ScheduleError(
+                f"it exists only within a step of '{scan.stage.name}', but is used outside",
+                "make it a state of the scan, or compute it again from the scan's result",
+                stage.op.origin,
+            )

@@ -31,6 +31,8 @@ class Loop:
     depth: int
     is_on_host: bool = False
     """Whether it runs around kernels, as the time loop of a scan does, and not inside one."""
+    prefetches: Stmt = NOTHING
+    unroll_limit: int = 0
     attached: list[Plan] = field(default_factory=list)
 
     @property

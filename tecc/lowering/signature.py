@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from typing import Final
 
 from tecc.arith.facts import Facts
@@ -14,6 +14,8 @@ from tecc.ir.expr import ONE, TRUE, Buffer, Expr, Var, const
 from tecc.ir.printer import show, show_shape
 from tecc.ir.stmt import Assert, Function, Scalar
 from tecc.ir.walk import free_buffers, free_vars, postorder
+from tecc.lang.extern import ExternOp
+from tecc.lang.scan import ScanOp
 from tecc.lang.tensor import ComputeOp, Tensor
 from tecc.schedule.schedule import Schedule
 
@@ -41,6 +43,15 @@ def requirements_of(schedule: Schedule, params: Sequence[Buffer | Scalar]) -> tu
     for stage in schedule.stages:
         if isinstance(stage.op, ComputeOp):
             stage.body()
+        elif isinstance(stage.op, ExternOp):
+            stage.statement()
+        elif isinstance(stage.op, ScanOp):
+            fits = at_most(stage.op.first_row, stage.op.output(0).buffer.shape[0])
+            problem = (
+                "the scan would have fewer rows than its init, which has ",
+                stage.op.first_row,
+            )
+            shapes.setdefault(fits, Assert(fits, problem, "pass larger sizes", stage.op.origin))
         for requirement in stage.requirements:
             reads.setdefault(requirement.condition, requirement)
         for tensor in stage.tensors():
@@ -86,12 +97,12 @@ def size_sources(params: Sequence[Buffer | Scalar]) -> set[Var]:
     return found
 
 
-def check_signature(function: Function, schedule: Schedule) -> None:
+def check_signature(function: Function, schedule: Schedule, arguments: Container[Buffer]) -> None:
     params = function.params
     known = {tensor.buffer for stage in schedule.stages for tensor in stage.tensors()}
     for stage in schedule.stages:
         for tensor in stage.tensors() if stage.views else ():
-            if tensor.buffer in params:
+            if tensor.buffer in arguments:
                 raise BuildError(
                     f"'{tensor.name}' is an argument, so transform_layout cannot change it",
                     "take it out of the arguments, or transform a cache of it",

@@ -17,7 +17,6 @@ from tecc.ir.stmt import (
     Produce,
     Stmt,
     block,
-    statements,
 )
 from tecc.ir.walk import map_children, walk
 from tecc.lowering.context import Context
@@ -29,7 +28,7 @@ _SMALL: Final = 8 << 10
 
 def place_buffers(body: Stmt, context: Context) -> Stmt:
     if context.target.is_gpu:
-        return block(_on_device(stmt) for stmt in statements(body))
+        return _hoist(_on_device(body))
     return _hoist(_place(body, STACK_BUDGET))
 
 

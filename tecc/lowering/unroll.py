@@ -8,7 +8,7 @@ from tecc.arith.facts import Facts
 from tecc.errors import ScheduleError
 from tecc.ir.expr import Const, const
 from tecc.ir.printer import show
-from tecc.ir.stmt import For, LoopKind, Stmt, Store, block
+from tecc.ir.stmt import Evaluate, For, LoopKind, Prefetch, Stmt, Store, block
 from tecc.ir.walk import children
 from tecc.lowering.context import Context, map_children_with_facts
 from tecc.lowering.tidy import iteration
@@ -46,7 +46,7 @@ def _unroll(stmt: Stmt, facts: Facts) -> Stmt:
 
 def unrolled_size(stmt: Stmt) -> int:
     """Count the stores that there will be once constant loops are unrolled."""
-    size = isinstance(stmt, Store) + sum(map(unrolled_size, children(stmt)))
+    size = isinstance(stmt, Store | Evaluate | Prefetch) + sum(map(unrolled_size, children(stmt)))
     if isinstance(stmt, For) and stmt.kind is LoopKind.UNROLLED and isinstance(stmt.stop, Const):
         return size * max(int(stmt.stop.value), 0)
     return size

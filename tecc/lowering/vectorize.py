@@ -24,7 +24,19 @@ from tecc.ir.expr import (
     broadcast,
     const,
 )
-from tecc.ir.stmt import NOTHING, Allocate, For, If, Let, LoopKind, Stmt, Store, block, when
+from tecc.ir.stmt import (
+    NOTHING,
+    Allocate,
+    Evaluate,
+    For,
+    If,
+    Let,
+    LoopKind,
+    Stmt,
+    Store,
+    block,
+    when,
+)
 from tecc.ir.walk import map_children, postorder
 from tecc.lowering.context import Context, map_children_with_facts
 
@@ -63,6 +75,8 @@ class _Vectorizer:
         match stmt:
             case Store(buffer, (index,), value) if self.varies(index) or self.varies(value):
                 return self.store(buffer, self.wide(index), self.wide(value))
+            case Evaluate(value) if self.varies(value):
+                return Evaluate(self.wide(value))
             case If(condition, then, otherwise) if self.varies(condition):
                 return self.branch(condition, then, otherwise)
         return map_children(stmt, self.stmt)

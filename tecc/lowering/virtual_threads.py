@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 
 from tecc.ir.expr import Buffer, Var
-from tecc.ir.stmt import For, LoopKind, Stmt, Store
-from tecc.ir.walk import children, loads_in, map_children, own_exprs, walk
+from tecc.ir.stmt import For, LoopKind, Stmt
+from tecc.ir.walk import buffers_written, children, loads_in, map_children, own_exprs, walk
 from tecc.lowering.context import Context
 from tecc.lowering.copies import allocations, replicate
 
@@ -29,8 +29,8 @@ def _find_differing(stmt: Stmt, var: Var, differing: set[Buffer], differs: bool)
     exprs = own_exprs(stmt)
     differs = differs or any(var in expr.vars for expr in exprs)
     differs = differs or any(load.buffer in differing for load in loads_in(exprs))
-    if isinstance(stmt, Store) and differs and stmt.buffer not in differing:
-        differing.add(stmt.buffer)
+    if differs and not children(stmt) and not differing.issuperset(buffers_written(stmt)):
+        differing.update(buffers_written(stmt))
         return True
     return sum(_find_differing(child, var, differing, differs) for child in children(stmt)) > 0
 

@@ -34,6 +34,8 @@ class KernelInfo(NamedTuple):
     shared_bytes: int
     private_bytes: int
     needs_float64: bool
+    calls: tuple[str, ...]
+    """The functions that the user named, which the driver may not know."""
     origin: Origin
 
 
@@ -168,6 +170,9 @@ class Program:
         try:
             program = cl.Program(queue.context, source).build(options) if kernels else None
         except cl.Error as error:
+            if calls := [name for info in kernels for name in info.calls]:
+                problem = f"'{queue.name}' cannot compile the calls to {', '.join(calls)}"
+                raise DeviceError(problem, "call OpenCL built-ins, with their own types") from None
             raise InternalError(f"the driver rejected the generated source:\n{error}") from None
         self.kernels = [cl.Kernel(program, info.name) for info in kernels]
         self.last: list[tuple[Any, ...]] = [() for _ in kernels]

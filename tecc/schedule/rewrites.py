@@ -32,7 +32,7 @@ def read_through_copy(tensor: Tensor, name: str, source: Stage, readers: list[St
 
     def redirect(read: Load) -> Expr:
         is_cached = read.buffer is tensor.buffer
-        return Load(copy.output(0).buffer, read.indices, read.mask) if is_cached else read
+        return read.moved(copy.output(0).buffer, read.indices) if is_cached else read
 
     for reader, body in zip(readers, bodies, strict=True):
         reader.redefine(body.map(load_rewriter(redirect)))

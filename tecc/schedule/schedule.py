@@ -7,6 +7,7 @@ from typing import Any
 from tecc.errors import ScheduleError
 from tecc.ir.expr import Scope
 from tecc.lang.axis import Axis
+from tecc.lang.scan import ScanOp
 from tecc.lang.tensor import ComputeOp, Operation, Tensor, operations_of, producers_first
 from tecc.schedule.rewrites import factor_reduction, read_through_copy, write_through_copy
 from tecc.schedule.stage import Stage
@@ -29,6 +30,11 @@ class Schedule:
         self._stage_of = {tensor: stage for stage in self.stages for tensor in stage.tensors()}
         for op in outputs:
             self[op].is_output = True
+        for scan in (stage.op for stage in self.stages if isinstance(stage.op, ScanOp)):
+            for member in scan.step:
+                self[member].first_row = scan.first_row
+            for tensor in scan.input_tensors:
+                self[tensor].is_scan_part = True
 
     @property
     def steps(self) -> tuple[Step, ...]:

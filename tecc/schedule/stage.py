@@ -8,17 +8,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tecc.errors import Origin, ScheduleError, here
-from tecc.ir.expr import Const, Expr, Scope
-from tecc.ir.stmt import BLOCKS, Assert, LoopKind
+from tecc.ir.expr import ZERO, Const, Expr, Scope, const
+from tecc.ir.stmt import BLOCKS, Assert, LoopKind, Stmt
 from tecc.lang.axis import Axis, AxisVar
 from tecc.lang.bounds import check_reads
 from tecc.lang.expression import Expression, Value, as_condition, convert
+from tecc.lang.extern_bounds import check_accesses
+from tecc.lang.intrinsics import TensorIntrin
 from tecc.lang.multiply_add import fuse_multiply_adds
+from tecc.lang.races import check_races
 from tecc.lang.tensor import Body, ComputeOp, Operation, Tensor
+from tecc.lang.threads import ThreadAxis
 from tecc.schedule.layout import View, relaid
 from tecc.schedule.relations import Fuse, Relation, Split, Unit
 from tecc.schedule.steps import Step, recorded
-from tecc.schedule.threads import ThreadAxis
 
 
 class Mark(NamedTuple):
@@ -37,6 +40,12 @@ class Attachment(NamedTuple):
     origin: Origin
 
 
+class Alignment(NamedTuple):
+    factor: int
+    offset: int
+    origin: Origin
+
+
 class Stage:
     """The schedule of one operation. Get it as `s[C]`."""
 
@@ -49,7 +58,12 @@ class Stage:
         self.predicate: tuple[Expr, Origin] | None = None
         self.views: list[View] = []
         """The tensors that this stage now stores in another layout."""
+        self.double_buffered: Origin | None = None
+        self.first_row: Expr = ZERO
+        """In the step of a scan, the rows before this one are never computed."""
+        self.is_scan_part = False
         self.requirements: list[Assert] = []
+        self._checked_statement: Stmt | None = None
         self._steps = steps
         self._checked_body = op.definition if is_checked and isinstance(op, ComputeOp) else None
         self._start_over(op)
@@ -62,6 +76,10 @@ class Stage:
         self.leaves: list[Axis] = [*op.axis, *op.reduce_axis] if isinstance(op, ComputeOp) else []
         self.relations: list[Relation] = []
         self.marks: dict[Axis, Mark] = {}
+        self.alignments: dict[Axis, Alignment] = {}
+        self.unroll_limits: dict[Axis, int] = {}
+        self.prefetches: dict[Axis, list[tuple[Tensor, Expr, Origin]]] = {}
+        self.tensorization: tuple[Axis, TensorIntrin, Origin] | None = None
 
     @property
     def leaf_iter_vars(self) -> list[Axis]:
@@ -74,9 +92,16 @@ class Stage:
         Both are settled on the compute as the user wrote it, so every rewrite starts from this.
         """
         if self._checked_body is None:
-            body, self.requirements = check_reads(self.op)
+            body, self.requirements = check_reads(self.op, self.first_row)
             self._checked_body = fuse_multiply_adds(body)
         return self._checked_body
+
+    def statement(self) -> Stmt:
+        """The statement of an extern stage, free of races and with its accesses checked."""
+        if self._checked_statement is None:
+            check_races(self.op)
+            self._checked_statement, self.requirements = check_accesses(self.op)
+        return self._checked_statement
 
     def redefine(self, body: Body, axes: Sequence[Axis] | None = None) -> None:
         """Compute the same tensors in another way. With `axes`, the loops start afresh."""
@@ -85,7 +110,9 @@ class Stage:
         op.outputs = old.outputs
         self.op, self._checked_body = op, body
         if axes is not None:
+            alignments = [self.alignments.get(axis) for axis in old.axis]
             self._start_over(op)
+            self.alignments = {x: rule for x, rule in zip(axes, alignments, strict=True) if rule}
 
     def unscheduled(self) -> Stage:
         """Return a stage that computes the same tensors with the default loops."""
@@ -106,11 +133,28 @@ class Stage:
                 "schedule a copy instead: s.cache_read(tensor, scope, readers)",
             )
 
+    def _request_on(self, axis: Axis) -> str | None:
+        """Name what the user has asked of a loop, which would be lost if the loop were replaced."""
+        if axis in self.marks:
+            return self.marks[axis].kind
+        if self.tensorization and self.tensorization[0] is axis:
+            return "tensorize"
+        return "prefetch" if axis in self.prefetches else "pragma" * (axis in self.unroll_limits)
+
     def require_no_marks(self, primitive: str, axes: Sequence[Axis]) -> None:
         for axis in axes:
-            if mark := self.marks.get(axis):
-                problem = f"{primitive} would drop this loop, which is already marked {mark.kind}"
+            if request := self._request_on(axis):
+                problem = f"{primitive} would drop this loop, which is already marked {request}"
                 raise self.error(problem, f"call {primitive} first, then mark the new loops", axis)
+
+    def require_unscheduled(self, reason: str) -> None:
+        for axis in self.leaves:
+            if request := self._request_on(axis):
+                origin = self.marks[axis].origin if axis in self.marks else self.op.origin
+                remedy = "mark the consumer's loop, or do not inline"
+                raise ScheduleError(
+                    f"{reason}, so '{axis.name}' cannot be {request}", remedy, origin
+                )
 
     def position(self, axis: Any) -> int:
         """Return the depth of a loop, which must be a current one."""
@@ -270,6 +314,11 @@ class Stage:
 
     def _require_movable(self, primitive: str) -> None:
         self.require_compute(primitive)
+        if self.is_scan_part:
+            raise self.error(
+                f"{primitive} does not apply to the init or the update of a scan",
+                "use s.cache_write to get an intermediate, and schedule that",
+            )
         if self.is_output:
             raise self.error(
                 f"{primitive} does not apply to an output, which is stored whole",
@@ -291,6 +340,58 @@ class Stage:
             raise self.error("a store predicate cannot read a tensor", "use axes and threads only")
         self.predicate = condition, self.origin()
 
+    @recorded
+    def storage_align(self, axis: Axis, factor: int, offset: int) -> None:
+        """Pad the stride of a data axis, until it leaves `offset` when divided by `factor`."""
+        self._require_movable("storage_align")
+        if not any(axis is own for own in self.op.axis):
+            raise self.error(f"{axis!r} is not a dimension", f"use one of {list(self.op.axis)}")
+        factor = self._number("factor", factor, 1)
+        self.alignments[axis] = Alignment(factor, self._number("offset", offset, 0), self.origin())
+
+    @recorded
+    def double_buffer(self) -> None:
+        """Keep two copies, and fill the next iteration's while this one's is being read."""
+        self._require_movable("double_buffer")
+        self.double_buffered = self.origin()
+
+    @recorded
+    def prefetch(self, tensor: Tensor, var: Axis, offset: int) -> None:
+        """In each iteration of `var`, hint the part of `tensor` that is read `offset` later."""
+        self.position(var)
+        if not isinstance(tensor, Tensor):
+            raise self.error(f"cannot prefetch {tensor!r}", "pass a tensor that this loop reads")
+        hint = tensor, const(self._number("offset", offset, 0)), self.origin(var)
+        self.prefetches.setdefault(var, []).append(hint)
+
+    @recorded
+    def pragma(self, var: Axis, pragma_type: str, pragma_value: Any = None) -> None:
+        """With "auto_unroll_max_step": unroll the loops from `var` in, up to that many statements."""
+        self.position(var)
+        kinds = {"unroll": LoopKind.UNROLLED, "vectorize": LoopKind.VECTORIZED}
+        if pragma_type in kinds:
+            self._mark(var, kinds[pragma_type])
+        elif pragma_type == "auto_unroll_max_step":
+            self.unroll_limits[var] = self._number(pragma_type, pragma_value, 0)
+        elif pragma_type != "unroll_explicit":  # Unrolling is always explicit.
+            remedy = "use 'auto_unroll_max_step', 'unroll_explicit', 'unroll' or 'vectorize'"
+            raise self.error(f"there is no pragma {pragma_type!r}", remedy, var)
+
+    @recorded
+    def tensorize(self, var: Axis, tensor_intrin: TensorIntrin) -> None:
+        """Replace `var` and the loops inside it, which must match the intrinsic, by its code."""
+        self.position(var)
+        if not isinstance(tensor_intrin, TensorIntrin):
+            remedy = "make one with tecc.decl_tensor_intrin"
+            raise self.error(f"{tensor_intrin!r} is not an intrinsic", remedy, var)
+        self.tensorization = var, tensor_intrin, self.origin(var)
+
+    def _number(self, what: str, given: Any, least: int) -> int:
+        value = getattr(given, "value", given)
+        if not (isinstance(value, int | np.integer) and least <= value < 1 << 31):
+            raise self.error(f"{what} cannot be {given!r}", f"use an integer from {least} to 2**31")
+        return int(value)
+
     def parse_scope(self, scope: str) -> Scope:
         if scope not in list(Scope):
             raise self.error(f"{scope!r} is not a scope", "use 'global', 'shared' or 'local'")
@@ -303,7 +404,7 @@ class Stage:
         The map may permute, block (`j // 8, j % 8`), merge and shift. Gaps are filled with zeros.
         """
         self._require_movable("transform_layout")
-        if self.relations or self.marks:
+        if self.relations or self.alignments or any(map(self._request_on, self.leaves)):
             raise self.error("the loops are already scheduled", "call transform_layout first")
         op, views = relaid(self.op, self.body(), mapping_function, self.origin())
         self.views += views

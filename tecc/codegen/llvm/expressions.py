@@ -95,6 +95,8 @@ class Expressions:
                 return literal(node)
             case e.Binary():
                 return self._binary(node)
+            case e.Address(buffer, (index,)):
+                return self._address(buffer, index).removeprefix("ptr ")
             case e.Load(buffer, (index,), mask):
                 return self._load(buffer, index, mask, node.dtype)
             case e.Broadcast(scalar):

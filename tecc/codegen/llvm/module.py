@@ -131,6 +131,14 @@ class _Function:
                     self.stmt(body)
             case s.If():
                 self.branch(stmt)
+            case s.While():
+                self.repeat(stmt)
+            case s.Evaluate(value):
+                exprs.of(value)
+                exprs.memory_changed()
+            case s.Prefetch(value):
+                # For reading, to be kept in every level of the data cache.
+                out.emit(f"call void @llvm.prefetch.p0({exprs.typed(value)}, i32 0, i32 3, i32 1)")
             case s.Let(var, value):
                 exprs.values[var] = exprs.of(value)
             case s.Allocate():
@@ -159,6 +167,18 @@ class _Function:
             with self.exprs.scope():
                 self.stmt(body)
             out.emit(f"br label %{after}")
+        out.start(after)
+
+    def repeat(self, loop: s.While) -> None:
+        out = self.out
+        test, body, after = out.fresh("while"), out.fresh("do"), out.fresh("after")
+        out.emit(f"br label %{test}")
+        out.start(test)
+        with self.exprs.scope():
+            out.emit(f"br {self.exprs.typed(loop.condition)}, label %{body}, label %{after}")
+            out.start(body)
+            self.stmt(loop.body)
+        out.emit(f"br label %{test}")
         out.start(after)
 
     def check(self, stmt: s.Assert) -> None:

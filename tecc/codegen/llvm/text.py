@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from functools import cache
 
 from tecc.ir.build import as_array
-from tecc.ir.dtypes import DType
+from tecc.ir.dtypes import HANDLE, DType
 from tecc.ir.expr import Const
 from tecc.ir.names import Names
 
@@ -18,6 +18,8 @@ def type_of(dtype: DType) -> str:
     """The type of a value in registers. A 16-bit float is only ever moved, so it is an i16."""
     if dtype.lanes > 1:
         return f"<{dtype.lanes} x {type_of(dtype.scalar)}>"
+    if dtype is HANDLE:
+        return "ptr"
     if dtype.is_float and not dtype.is_small_float:
         return "float" if dtype.bits == 32 else "double"
     return "i1" if dtype.is_bool else f"i{dtype.bits}"

@@ -60,7 +60,7 @@ class Expressions:
             is_reused = (
                 node.dtype is INDEX and node in later and node not in parts and not node.reads
             )
-            if not is_cheap and (
+            if not (is_cheap or isinstance(node, e.Address)) and (
                 uses[node] > 1 or is_reused or len(text.text) > _LONGEST_EXPRESSION
             ):
                 self.hold(node)
@@ -100,6 +100,13 @@ class Expressions:
                 return self._binary(node)
             case e.Call():
                 return self._call(node)
+            case e.Address(buffer, (index,)):
+                return Text(f"&{self._element(buffer, self.bare(index).text)}", UNARY)
+            case e.ExternCall(symbol, args, mask):
+                called, zero = self._apply(symbol, *args), Text(f"({name})0", UNARY)
+                if mask is e.TRUE or node.dtype.lanes > 1:
+                    return self._convert(called, node.dtype)
+                return self._ternary(texts[mask], called, zero, node.dtype)
             case e.Load():
                 return self._load(node)
             case e.Cast(value) if FLOAT16 in (value.dtype.scalar, node.dtype.scalar):

@@ -10,9 +10,9 @@ from tecc.codegen.opencl.syntax import ATOM, Types
 from tecc.errors import InternalError
 from tecc.ir import stmt as s
 from tecc.ir.dtypes import FLOAT16, FLOAT64, INDEX
-from tecc.ir.expr import Buffer, Const, Expr, Scope, Var
+from tecc.ir.expr import Address, Buffer, Const, Expr, Scope, Var
 from tecc.ir.printer import Text
-from tecc.ir.walk import accesses_in, buffers_written, exprs_in, postorder, walk
+from tecc.ir.walk import accesses_in, buffers_written, exprs_in, extern_symbols, postorder, walk
 from tecc.runtime.opencl import KernelInfo
 
 _IDS: Final = {
@@ -44,6 +44,7 @@ def kernel_info(kernel: s.Kernel) -> KernelInfo:
         shared,
         sum(sizes.values()) - shared,
         _needs_float64(kernel),
+        tuple(extern_symbols(kernel.body)),
         kernel.origin,
     )
 
@@ -147,13 +148,23 @@ class _Kernel:
                 self.line("}")
             case s.If(condition, then, otherwise):
                 self.branch(condition, then, otherwise)
+            case s.While(condition, body):
+                exprs.prepare([condition])  # It is only ever the load of a flag.
+                self.suite(f"while ({exprs.texts[condition].text})", body)
+                self.line("}")
+            case s.Evaluate(value):
+                exprs.prepare([value])
+                self.line(f"{exprs.texts[value].text};")
+            case s.Prefetch(Address(buffer) as address) if buffer.scope is Scope.GLOBAL:
+                exprs.prepare([address])
+                self.line(f"prefetch({exprs.texts[address].text}, 1);")
             case s.Let(var, value):
                 exprs.prepare([value])
                 text = exprs.texts[value].text
                 self.line(f"const {self.types.name(var.dtype)} {self.declare(var)} = {text};")
             case s.Allocate(buffer) if buffer.scope is not Scope.SHARED:
                 self.private(buffer, _count(stmt))
-            case s.Allocate() | s.Free():
+            case s.Allocate() | s.Free() | s.Prefetch():
                 pass
             case s.Barrier():
                 self.line("barrier(CLK_LOCAL_MEM_FENCE);")

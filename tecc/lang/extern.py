@@ -1,0 +1,95 @@
+"""`extern`: a stage whose statements the user writes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+from tecc.errors import ExpressionError, Origin, here
+from tecc.ir.dtypes import FLOAT32, parse_dtype
+from tecc.ir.expr import Buffer, Var
+from tecc.ir.stmt import NOTHING, Allocate, For, Free, Stmt, statements
+from tecc.ir.walk import buffers_written, children, loads_in, own_exprs
+from tecc.lang.axis import AxisVar
+from tecc.lang.buffers import BufferView
+from tecc.lang.declare import checked_shape
+from tecc.lang.functions import checked_name
+from tecc.lang.ir_builder import as_statement
+from tecc.lang.tensor import Operation, Tensor
+
+
+class ExternOp(Operation):
+    """Runs `stmt`, which reads `inputs` whole and writes the outputs."""
+
+    inputs: tuple[Tensor, ...] = ()
+    stmt: Stmt = NOTHING
+
+    @property
+    def input_tensors(self) -> list[Tensor]:
+        return list(dict.fromkeys(self.inputs))
+
+
+def extern(
+    shape: Any,
+    inputs: Sequence[Tensor],
+    fcompute: Callable[..., Any],
+    name: str = "extern",
+    dtype: Any = None,
+    *,
+    tag: str = "",
+    attrs: Any = None,
+) -> Any:
+    """Declare tensors that the statement `fcompute(ins, outs)` writes, given two lists of buffers.
+
+    A list of shapes gives a list of tensors. `dtype`, one or a list, defaults to that of the inputs.
+    """
+    origin = here(f"stage '{checked_name(name)}'")
+    if not (isinstance(inputs, list | tuple) and all(isinstance(x, Tensor) for x in inputs)):
+        raise ExpressionError("the inputs are not a list of tensors", "write [A, B]", origin)
+    is_several = isinstance(shape, list | tuple) and shape and isinstance(shape[0], list | tuple)
+    shapes = [checked_shape(one, origin) for one in (shape if is_several else [shape])]
+    given = {tensor.buffer.dtype for tensor in inputs} or {FLOAT32}
+    if dtype is None and len(given) > 1:
+        raise ExpressionError("the inputs have different dtypes", "pass dtype=", origin)
+    wanted = dtype if isinstance(dtype, list | tuple) else [dtype] * len(shapes)
+    if len(wanted) != len(shapes):
+        raise ExpressionError("there are not as many dtypes as shapes", "give one each", origin)
+    op = ExternOp(name, origin, tag, attrs)
+    op.declare([next(iter(given)) if one is None else parse_dtype(one) for one in wanted], shapes)
+    op.inputs = tuple(inputs)
+    ins, outs = ([tensor.buffer for tensor in side] for side in (op.inputs, op.outputs))
+    op.stmt = as_statement(fcompute(*views(ins, outs)))
+    check_statement(op.stmt, ins, outs, origin)
+    return list(op.outputs) if len(shapes) > 1 else op.output(0)
+
+
+def views(ins: Sequence[Buffer], outs: Sequence[Buffer]) -> tuple[list[BufferView], ...]:
+    return [BufferView(x, is_input=True) for x in ins], [BufferView(x) for x in outs]
+
+
+def check_statement(
+    stmt: Stmt, ins: Sequence[Buffer], outs: Sequence[Buffer], origin: Origin
+) -> None:
+    """Make sure that a user's statement touches only its own buffers and variables."""
+    for buffer in buffers_written(stmt):
+        if buffer in ins:
+            problem = f"it writes its input '{buffer.name}'"
+            raise ExpressionError(problem, "copy the input to an output, and change that", origin)
+    _check_scopes(stmt, {*ins, *outs}, origin)
+
+
+def _check_scopes(body: Stmt, outer: Collection[Buffer | Var], origin: Origin) -> None:
+    known = set(outer)
+    for stmt in statements(body):
+        exprs = own_exprs(stmt)
+        used: list[Buffer | Var] = [load.buffer for load in loads_in(exprs)]
+        used += buffers_written(stmt) if not children(stmt) else []
+        used += [var for expr in exprs for var in expr.vars if isinstance(var, AxisVar)]
+        for thing in used:
+            if thing not in known:
+                remedy = "list each tensor in the inputs, and use a loop's variables only inside it"
+                raise ExpressionError(f"'{thing.name}' is used outside its scope", remedy, origin)
+        for child in children(stmt):
+            _check_scopes(child, known | {stmt.var} if isinstance(stmt, For) else known, origin)
+        if isinstance(stmt, Allocate | Free):
+            known ^= {stmt.buffer}

@@ -1,0 +1,83 @@
+"""Runs the statements of an `extern` stage one at a time, for `tecc.evaluate`."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tecc.errors import BoundsError, BuildError, Origin
+from tecc.ir.dtypes import HANDLE, DType
+from tecc.ir.expr import TRUE, Buffer, Expr, ExternCall, Load
+from tecc.ir.operators import Array
+from tecc.ir.printer import show
+from tecc.ir.stmt import Allocate, Block, Evaluate, For, If, Stmt, Store, While
+
+Values = Callable[[Sequence[Expr], dict[Expr, Array]], list[Array]]
+
+
+class Interpreter:
+    def __init__(self, arrays: dict[Buffer, Array], values: Values, origin: Origin) -> None:
+        self.arrays = arrays
+        self.values = values
+        self.origin = origin
+        self.point: dict[Expr, Array] = {}
+
+    def value(self, expr: Expr) -> Array:
+        return self.values([expr], self.point)[0]
+
+    def run(self, stmt: Stmt) -> None:
+        match stmt:
+            case Block(stmts):
+                for inner in stmts:
+                    self.run(inner)
+            case For(var, start, stop, body):
+                for position in range(self.value(start), self.value(stop)):
+                    self.point[var] = np.int64(position)
+                    self.run(body)
+            case While(condition, body):
+                while self.value(condition):
+                    self.run(body)
+            case If(condition, then, otherwise):
+                self.run(then if self.value(condition) else otherwise)
+            case Allocate(buffer):
+                shape = [max(size, 0) for size in self.values(buffer.shape, self.point)]
+                self.arrays[buffer] = np.zeros(shape, buffer.dtype.numpy)
+            case Evaluate(value):
+                self.value(value)
+            case Store(buffer, indices, value):
+                *at, data = self.values([*indices, value], self.point)
+                array = indexable(self.arrays[buffer], len(at))
+                if not all(0 <= index < size for index, size in zip(at, array.shape, strict=True)):
+                    problem = (
+                        f"{show(Load(buffer, indices, TRUE))} is outside the shape {array.shape}"
+                    )
+                    raise BoundsError(problem, "guard the store with if_scope", self.origin)
+                array[tuple(at)] = data
+
+
+def indexable(array: Array, count: int) -> Array:
+    """Return the view of an array that takes `count` indices: itself, or its flat form."""
+    return array if count == array.ndim else array.reshape(-1)
+
+
+def c_function(name: str) -> Any:
+    """Look a function up among those that this process has loaded."""
+    try:
+        return ctypes.CDLL(None)[name]
+    except AttributeError:
+        remedy = "load its library first, with ctypes.CDLL(path, mode=ctypes.RTLD_GLOBAL)"
+        raise BuildError(f"there is no C function '{name}' in this process", remedy) from None
+
+
+def call_c(node: ExternCall, args: Sequence[Array]) -> Array:
+    function = c_function(node.symbol)
+    function.restype, function.argtypes = _c_type(node.dtype), [_c_type(x.dtype) for x in node.args]
+    each = np.vectorize(lambda _, *values: function(*values), otypes=[node.dtype.numpy])
+    return each(0, *args)
+
+
+def _c_type(dtype: DType) -> Any:
+    return ctypes.c_void_p if dtype is HANDLE else np.ctypeslib.as_ctypes_type(dtype.numpy)

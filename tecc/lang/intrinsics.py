@@ -1,0 +1,74 @@
+"""`decl_tensor_intrin`: a small compute, paired with statements that do the same."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from tecc.errors import ExpressionError, here
+from tecc.ir.expr import Buffer
+from tecc.ir.stmt import Stmt
+from tecc.lang.buffers import BufferView
+from tecc.lang.extern import check_statement, views
+from tecc.lang.functions import checked_name
+from tecc.lang.ir_builder import as_statement
+from tecc.lang.tensor import ComputeOp, PlaceholderOp, Tensor, operations_of
+
+
+class TensorIntrin(NamedTuple):
+    name: str
+    op: ComputeOp
+    buffers: dict[Buffer, Buffer]
+    """For each tensor of `op`, the buffer that the statements use."""
+    body: Stmt | None
+    """Overwrites the outputs."""
+    reset: Stmt | None
+    """Starts a reduction."""
+    update: Stmt | None
+    """Adds to a reduction."""
+
+
+def decl_tensor_intrin(
+    op: Any,
+    fcompute: Callable[..., Any],
+    name: str = "tensor_intrin",
+    binds: Mapping[Tensor, BufferView] | None = None,
+) -> TensorIntrin:
+    """Declare that `fcompute(ins, outs)` computes `op`, for use with `tensorize`.
+
+    It returns one statement, or the triple `(body, reset, update)`. They are taken on trust.
+    """
+    origin = here(f"intrinsic '{checked_name(name)}'")
+    (op,) = operations_of([op], "decl_tensor_intrin")
+    if not isinstance(op, ComputeOp) or not all(
+        isinstance(tensor.op, PlaceholderOp) for tensor in op.input_tensors
+    ):
+        raise ExpressionError("it needs one compute on placeholders", "declare such a one", origin)
+    declared = bound_buffers(binds)
+    buffers = {t.buffer: declared.get(t.buffer, t.buffer) for t in (*op.input_tensors, *op.outputs)}
+    ins, outs = ([buffers[t.buffer] for t in side] for side in (op.input_tensors, op.outputs))
+    result = fcompute(*views(ins, outs))
+    given = list(result) if isinstance(result, tuple | list) else [result, None, None]
+    if len(given) != 3:
+        raise ExpressionError(f"it gives {len(given)} statements", "give one or three", origin)
+    stmts = [None if one is None else as_statement(one) for one in given]
+    for stmt in filter(None, stmts):
+        check_statement(stmt, ins, outs, origin)
+    return TensorIntrin(name, op, buffers, *stmts)
+
+
+def bound_buffers(binds: Any) -> dict[Buffer, Buffer]:
+    """Check a `binds` argument, and return the layout that it gives each tensor's buffer."""
+    pairs = list(binds.items()) if isinstance(binds, Mapping) else [(binds, None)] * bool(binds)
+    for tensor, view in pairs:
+        if not (isinstance(tensor, Tensor) and isinstance(view, BufferView)):
+            raise ExpressionError(
+                "binds is not a map of tensors", "write {A: tecc.decl_buffer(...)}"
+            )
+        if (view.buffer.shape, view.dtype) != (tensor.buffer.shape, tensor.dtype):
+            remedy = "declare it with the tensor's shape and dtype"
+            raise ExpressionError(f"{view!r} does not fit {tensor!r}", remedy)
+    return {
+        tensor.buffer: Buffer(tensor.name, x.buffer.dtype, x.buffer.shape, strides=x.buffer.strides)
+        for tensor, x in pairs
+    }
