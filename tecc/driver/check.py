@@ -6,7 +6,6 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any, Final
 
-import ml_dtypes
 import numpy as np
 
 from tecc.driver.build import build
@@ -109,7 +108,7 @@ class _Case:
             a, b = actual.astype(np.float64), expected.astype(np.float64)
             # A sum may be reordered, so its error follows the largest result and not its own size.
             scale = np.max(np.abs(b), initial=0, where=np.isfinite(b))
-            tolerance = float(ml_dtypes.finfo(actual.dtype).eps) ** 0.6  # type: ignore[no-untyped-call]
+            tolerance = 2.0 ** (-0.6 * tensor.buffer.dtype.precision)
             differs = ~np.isclose(a, b, rtol=tolerance, atol=tolerance * scale, equal_nan=True)
         if np.any(differs):
             at = tuple(map(int, np.argwhere(differs)[0]))

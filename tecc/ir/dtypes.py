@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from enum import StrEnum
 from functools import cache
 from typing import Any, Final
 
-import ml_dtypes
 import numpy as np
 
 from tecc.errors import ExpressionError
@@ -65,7 +65,18 @@ class DType:
 
     @property
     def numpy(self) -> np.dtype[Any]:
-        return _NUMPY[self.scalar]
+        return _numpy_dtype(self.scalar)
+
+    @property
+    def precision(self) -> int:
+        """The significant bits of a float type."""
+        return 8 if self.kind is Kind.BFLOAT else {16: 11, 32: 24, 64: 53}[self.bits]
+
+    @property
+    def largest(self) -> float:
+        """The highest finite value of a float type."""
+        exponent_bits = self.bits - self.precision
+        return math.ldexp(1 - 2.0**-self.precision, 1 << exponent_bits - 1)
 
     def wrap(self, value: int) -> int:
         """Cut an integer back to this type, as two's complement does."""
@@ -90,13 +101,23 @@ DATA_TYPES: Final = (
     *(BOOL, INT8, INT16, INT32, INT64, UINT8, UINT16, UINT32, UINT64),
     *(FLOAT16, BFLOAT16, FLOAT32, FLOAT64),
 )
-_NUMPY: Final[dict[DType, np.dtype[Any]]] = {
-    **{dtype: np.dtype(str(dtype)) for dtype in DATA_TYPES if dtype is not BFLOAT16},
-    BFLOAT16: np.dtype(ml_dtypes.bfloat16),
-    INDEX: np.dtype(np.int64),
-}
-FROM_NUMPY: Final = {dtype.numpy: dtype for dtype in DATA_TYPES}
 _BY_NAME: Final = {str(dtype): dtype for dtype in DATA_TYPES} | {"float": FLOAT32, "int": INT32}
+
+
+@cache
+def _numpy_dtype(dtype: DType) -> np.dtype[Any]:
+    if dtype is not BFLOAT16:
+        return np.dtype("int64" if dtype is INDEX else str(dtype))
+    import ml_dtypes  # It takes several times as long to import as NumPy does.
+
+    bfloat16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+    return bfloat16
+
+
+@cache
+def from_numpy(dtype: np.dtype[Any]) -> DType | None:
+    found = _BY_NAME.get(dtype.name)
+    return found if found and found.numpy == dtype else None
 
 
 def parse_dtype(spec: object) -> DType:
@@ -104,10 +125,11 @@ def parse_dtype(spec: object) -> DType:
     if isinstance(spec, str):
         found = _BY_NAME.get(spec)
     elif isinstance(spec, np.dtype | type):
-        found = FROM_NUMPY.get(np.dtype(spec))
+        found = from_numpy(np.dtype(spec))
     else:
         found = None
     if found is None:
         names = ", ".join(map(str, DATA_TYPES))
         raise ExpressionError(f"{spec!r} is not a supported dtype", f"use one of {names}")
+    _numpy_dtype(found)  # From here on NumPy knows the name too, as `x.astype(A.dtype)` needs.
     return found

@@ -17,6 +17,7 @@ import numpy as np
 
 from tecc.errors import ArgumentError, BoundsError, Origin
 from tecc.ir.build import apply_node, as_array
+from tecc.ir.dtypes import BOOL
 from tecc.ir.expr import Address, Buffer, Const, Expr, ExternCall, Load, Select, Var
 from tecc.ir.operators import Array
 from tecc.ir.printer import show, show_shape
@@ -24,6 +25,7 @@ from tecc.ir.walk import postorder
 from tecc.lang.extern import ExternOp
 from tecc.lang.functions import Variable
 from tecc.lang.interpret import Interpreter, call_c, indexable
+from tecc.lang.laziness import conditions_of_reads, with_lazy_calls
 from tecc.lang.reducers import Reduction
 from tecc.lang.scan import ScanOp
 from tecc.lang.tensor import ComputeOp, Operation, Tensor, operations_of, producers_first
@@ -212,6 +214,10 @@ class Evaluator:
         origin: Origin,
         active: Array = True,
     ) -> list[Array]:
+        if any(isinstance(node, ExternCall) for node in postorder(exprs)):
+            wanted = Var("active", BOOL)
+            lazy = with_lazy_calls(conditions_of_reads((wanted, expr) for expr in exprs))
+            exprs, point = list(map(lazy, exprs)), {**point, wanted: np.asarray(active)}
         results = self.results(exprs, point)
         for result in results:
             if number := int(np.max(result.stray * active)):
@@ -245,7 +251,7 @@ class Evaluator:
             array = self.arrays[node.buffer]
             value = array.ctypes.data + values[0] * array.itemsize
         elif isinstance(node, ExternCall):
-            value = call_c(node, values[:-1])
+            value = call_c(node, values[:-1], values[-1])
         elif isinstance(node, Load):
             value, stray = self.load(node, values[:-1])
             strays.append(stray)

@@ -11,12 +11,12 @@ from tecc.ir import build
 from tecc.ir.dtypes import (
     BOOL,
     FLOAT32,
-    FROM_NUMPY,
     INDEX,
     INT32,
     INT64,
     UINT64,
     DType,
+    from_numpy,
     parse_dtype,
 )
 from tecc.ir.expr import ZERO, Binary, Const, Expr, const
@@ -283,8 +283,8 @@ def convert(value: Any) -> Expression:
     """Turn a number into an expression, and leave an expression as it is."""
     if isinstance(value, Symbolic):
         return value._expression()
-    if isinstance(value, np.generic) and value.dtype in FROM_NUMPY:
-        return constant(value.item(), FROM_NUMPY[value.dtype])
+    if isinstance(value, np.generic) and (own := from_numpy(value.dtype)):
+        return constant(value.item(), own)
     if isinstance(value, bool):
         return constant(value, BOOL)
     if isinstance(value, float):

@@ -41,7 +41,7 @@ def extern(
 ) -> Any:
     """Declare tensors that the statement `fcompute(ins, outs)` writes, given two lists of buffers.
 
-    A list of shapes gives a list of tensors. `dtype`, one or a list, defaults to that of the inputs.
+    A list of shapes gives a list of tensors. `dtype`, one or a list, defaults to the inputs'.
     """
     origin = here(f"stage '{checked_name(name)}'")
     if not (isinstance(inputs, list | tuple) and all(isinstance(x, Tensor) for x in inputs)):

@@ -6,7 +6,6 @@ import builtins
 import math
 from collections.abc import Callable
 
-import ml_dtypes
 import numpy as np
 
 from tecc.errors import ExpressionError
@@ -83,8 +82,7 @@ def max_value(dtype: object) -> Expression:
 def _limit(dtype: DType, highest: bool) -> Expression:
     if not dtype.is_float:
         return constant(dtype.limits[highest], dtype)
-    largest = float(ml_dtypes.finfo(dtype.numpy).max)  # type: ignore[no-untyped-call]
-    return constant(largest if highest else -largest, dtype)
+    return constant(dtype.largest if highest else -dtype.largest, dtype)
 
 
 def if_then_else(cond: Value, t: Value, f: Value) -> Expression:

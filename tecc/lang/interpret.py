@@ -72,11 +72,14 @@ def c_function(name: str) -> Any:
         raise BuildError(f"there is no C function '{name}' in this process", remedy) from None
 
 
-def call_c(node: ExternCall, args: Sequence[Array]) -> Array:
+def call_c(node: ExternCall, args: Sequence[Array], mask: Array) -> Array:
     function = c_function(node.symbol)
     function.restype, function.argtypes = _c_type(node.dtype), [_c_type(x.dtype) for x in node.args]
-    each = np.vectorize(lambda _, *values: function(*values), otypes=[node.dtype.numpy])
-    return each(0, *args)
+
+    def call(is_on: bool, *values: Array) -> Any:
+        return function(*(np.asarray(value).item() for value in values)) if is_on else 0
+
+    return np.vectorize(call, otypes=[node.dtype.numpy])(mask, *args)
 
 
 def _c_type(dtype: DType) -> Any:

@@ -45,7 +45,9 @@ def decl_tensor_intrin(
     ):
         raise ExpressionError("it needs one compute on placeholders", "declare such a one", origin)
     declared = bound_buffers(binds)
-    buffers = {t.buffer: declared.get(t.buffer, t.buffer) for t in (*op.input_tensors, *op.outputs)}
+    buffers: dict[Buffer, Buffer] = {
+        t.buffer: declared.get(t.buffer, t.buffer) for t in (*op.input_tensors, *op.outputs)
+    }
     ins, outs = ([buffers[t.buffer] for t in side] for side in (op.input_tensors, op.outputs))
     result = fcompute(*views(ins, outs))
     given = list(result) if isinstance(result, tuple | list) else [result, None, None]
@@ -59,7 +61,9 @@ def decl_tensor_intrin(
 
 def bound_buffers(binds: Any) -> dict[Buffer, Buffer]:
     """Check a `binds` argument, and return the layout that it gives each tensor's buffer."""
-    pairs = list(binds.items()) if isinstance(binds, Mapping) else [(binds, None)] * bool(binds)
+    pairs: list[tuple[Any, Any]] = (
+        list(binds.items()) if isinstance(binds, Mapping) else [(binds, None)] * bool(binds)
+    )
     for tensor, view in pairs:
         if not (isinstance(tensor, Tensor) and isinstance(view, BufferView)):
             raise ExpressionError(

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from tecc.ir.build import all_of, either, negate
-from tecc.ir.expr import TRUE, Expr, Select
-from tecc.ir.walk import postorder
+from tecc.ir.expr import TRUE, Expr, ExternCall, Select
+from tecc.ir.walk import Rule, postorder, replacer
 from tecc.lang.tensor import Body
 
 Path = tuple[Expr, ...]
@@ -36,6 +36,19 @@ def conditions_of_reads(roots: Iterable[tuple[Expr, Expr]]) -> dict[Expr, Path]:
             for operand in node.operands:
                 reach(operand, path)
     return paths
+
+
+def with_lazy_calls(reads: dict[Expr, Path], change: Rule = lambda expr: expr) -> Rule:
+    """Return the rewrite that masks each C call by its path: it may have effects.
+
+    The rewrite is for expressions to which `change` has been applied.
+    """
+    masks = {
+        change(node): change(all_of(path))
+        for node, path in reads.items()
+        if isinstance(node, ExternCall) and path
+    }
+    return replacer(masks, lambda old, new: new.with_operands([*new.args, masks[old]]))
 
 
 def item_reads(body: Body) -> dict[Expr, Path]:

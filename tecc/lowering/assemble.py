@@ -118,7 +118,7 @@ class _Writer:
         guards = [g.condition for g in plan.guards if not g.is_reduction] + _one_writer(plan)
         checks = self.reports(item_checks)
         if plan.stage.tensorization:
-            return tensorized(plan, guards)
+            return tensorized(plan, guards, plan.site.facts if plan.site else self.placement.facts)
         if body.reduction:
             return ReductionNest(plan, guards, self.reports(setup_checks), checks).build()
         store = store_all(plan.storage, plan.indices, body.values, plan)

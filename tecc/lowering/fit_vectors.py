@@ -25,7 +25,9 @@ from tecc.lowering.context import Context
 from tecc.lowering.copies import allocations, replicate
 from tecc.target import Target
 
-_MOST_LANES, _MOST_OPENCL_LANES = 64, 16
+_MOST_LANES: Final = 64
+_MOST_OPENCL_LANES: Final = 4
+"""GPUs load 128 bits at a time, and PoCL 3.0 miscompiles built-ins on 512-bit vectors."""
 _REGISTERS_PER_VALUE: Final = 4
 _MOST_UNROLLED_VECTORS: Final = 16
 
@@ -67,7 +69,8 @@ def _lanes(loop: For, count: int | None, target: Target) -> int:
     widest = min(
         native * _REGISTERS_PER_VALUE if masks else target.vector_bits // min(bits), _MOST_LANES
     )
-    widest = _MOST_OPENCL_LANES if target.is_gpu else widest
+    if target.is_gpu:
+        native = widest = _MOST_OPENCL_LANES
     if count is None:
         return native
     even = min(count & -count, widest)

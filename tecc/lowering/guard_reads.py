@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 from tecc.arith.facts import Facts
 from tecc.ir.build import all_of
-from tecc.ir.expr import Expr, ExternCall, Fault, Load, Message, Select, const
+from tecc.ir.expr import Expr, Fault, Load, Message, Select, const
 from tecc.ir.walk import Rule, replacer, rewriter
 from tecc.lang.bounds import domains, in_bounds, is_read
-from tecc.lang.laziness import Path, item_reads, setup_reads
+from tecc.lang.laziness import Path, item_reads, setup_reads, with_lazy_calls
 from tecc.lang.tensor import Body, ComputeOp
 
 
@@ -58,13 +58,7 @@ def eager(
     loads = {node for node, path in reads.items() if is_read(node) and may_stray(path)}
     mask = replacer(loads, lambda _, new: Load(new.buffer, new.indices, in_bounds(new, facts)))
     defuse = rewriter(_defuse, enter=lambda node: node.reads)
-    # A C function may have effects, so it is called only where the user's conditions lead to it.
-    calls = {
-        defuse(mask(node)): defuse(mask(all_of(path)))
-        for node, path in reads.items()
-        if isinstance(node, ExternCall) and path
-    }
-    withhold = replacer(calls, lambda old, new: new.with_operands([*new.args, calls[old]]))
+    withhold = with_lazy_calls(reads, lambda expr: defuse(mask(expr)))
 
     def rewrite(expr: Expr) -> Expr:
         return withhold(defuse(mask(expr)))

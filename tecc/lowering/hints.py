@@ -30,7 +30,7 @@ def prefetch(buffer: Buffer, reads: Sequence[Read], loop: Loop, distance: Expr) 
 
 
 def unroll_small_loops(stmt: Stmt, limit: int) -> Stmt:
-    """From the inside out, mark constant serial loops as unrolled while they stay within `limit`."""
+    """From the inside out, mark constant serial loops as unrolled while within `limit`."""
     stmt = map_children(stmt, lambda child: unroll_small_loops(child, limit))
     if not (
         isinstance(stmt, For) and stmt.kind is LoopKind.SERIAL and isinstance(stmt.stop, Const)

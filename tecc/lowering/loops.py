@@ -7,7 +7,7 @@ from typing import Final
 from tecc.arith.facts import Facts
 from tecc.arith.simplify import simplify
 from tecc.errors import ScheduleError
-from tecc.ir.build import at_least, at_most, less
+from tecc.ir.build import at_least, at_most, less, maximum
 from tecc.ir.dtypes import INDEX
 from tecc.ir.expr import ONE, ZERO, Const, Expr, Scope, Var, const
 from tecc.ir.printer import show
@@ -79,7 +79,7 @@ def _leaves(
         extent = extents[leaf]
         if mark.kind is LoopKind.VIRTUAL and plan.root is not plan:
             marks[leaf] = mark._replace(kind=LoopKind.UNROLLED)
-        is_short = isinstance(extent, Const) and extent.value <= _MOST_PARTIAL_SUMS
+        is_short = isinstance(extent, Const) and 0 < extent.value <= _MOST_PARTIAL_SUMS
         if mark.kind is LoopKind.VECTORIZED and leaf.is_reduction and not is_short:
             # Each lane needs an accumulator, so the number of lanes must be fixed here.
             outer = Axis(f"{leaf.name}.outer", None, is_reduction=True)
@@ -113,6 +113,9 @@ def _add_loop(
     outer = plan.loops[-1] if plan.loops else plan.site
     kind = LoopKind.SERIAL if extent is ONE and mark.kind not in GRID else mark.kind
     loop = Loop(leaf, var, extent, kind, mark.origin, outer, facts, outer.depth if outer else 0)
+    if twin is None and _must_run(plan, loop) and not facts.holds(at_least(extent, 1)):
+        plan.guards.append(Guard(less(var, extent), leaf.is_reduction))
+        loop.extent = simplify(maximum(extent, 1), facts)
     if loop.is_launched:
         _launch(plan, loop, twin)
     elif loop.repeats and (depth := loop.depth + 1) > MAX_LOOP_DEPTH:
@@ -123,6 +126,11 @@ def _add_loop(
         loop.facts = facts.in_loop(var, ZERO, loop.extent)
     plan.loops.append(loop)
     return loop.facts
+
+
+def _must_run(plan: Plan, loop: Loop) -> bool:
+    """Whether there are results to store even if this loop is empty, so that it may not be."""
+    return loop.kind in THREADS and (loop.axis.is_reduction or plan.root is not plan)
 
 
 def _launch(plan: Plan, loop: Loop, twin: Loop | None) -> None:

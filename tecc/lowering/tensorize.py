@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from tecc.arith.facts import Facts
 from tecc.arith.simplify import simplified_poly, simplify
 from tecc.errors import ScheduleError
 from tecc.ir.build import flat_offset, load, strides_of
@@ -19,14 +20,17 @@ from tecc.lowering.nest import nest, store_all
 from tecc.lowering.plan import Loop, Plan
 
 
-def tensorized(plan: Plan, guards: Sequence[Expr]) -> Stmt:
+def tensorized(plan: Plan, guards: Sequence[Expr], facts: Facts) -> Stmt:
     """Return the statement of a stage that has a `tensorize` step."""
     assert plan.stage.tensorization is not None
     axis, intrin, _ = plan.stage.tensorization
     first = [loop.axis is axis for loop in plan.loops].index(True)
     outer, match = plan.loops[:first], _Match(plan, plan.loops[first:])
-    data = [match.outside(guard) for guard in guards]
-    every = data + [match.outside(g.condition) for g in plan.guards if g.is_reduction]
+    # The data guards also go around the reset, which runs even if the reduction is empty.
+    for loop in plan.loops:
+        facts = facts if loop.axis.is_reduction else facts.in_loop(loop.var, ZERO, loop.extent)
+    data = match.outside(guards, facts)
+    every = data + match.outside([g.condition for g in plan.guards if g.is_reduction], match.facts)
     reduction = plan.work.body.reduction
     start = next((i for i, x in enumerate(outer) if x.axis.is_reduction and x.repeats), None)
     if reduction is None or (start is None and intrin.body and every == data):
@@ -165,14 +169,13 @@ class _Match:
                     self.origin,
                 )
 
-    def outside(self, guard: Expr) -> Expr:
-        """Return a guard that is the same for the whole tile."""
-        guard = simplify(guard, self.facts)
-        if not self.inner.isdisjoint(guard.vars):
-            raise self.mismatch(
-                f"the last tile is partial, since {show(guard)} does not always hold"
-            )
-        return guard
+    def outside(self, guards: Sequence[Expr], facts: Facts) -> list[Expr]:
+        """Return the guards that are needed. Each must be the same for the whole tile."""
+        needed = [x for guard in guards if (x := simplify(guard, facts)) is not TRUE]
+        for guard in needed:
+            if not self.inner.isdisjoint(guard.vars):
+                raise self.mismatch(f"the last tile is partial: {show(guard)} may not hold")
+        return needed
 
     def instance(self, stmt: Stmt | None, role: str) -> Stmt:
         if stmt is None:

@@ -9,7 +9,7 @@ from typing import Any, Final, NamedTuple
 import numpy as np
 
 from tecc.errors import ArgumentError, BoundsError, DeviceError, Origin, TeccError, here
-from tecc.ir.dtypes import FLOAT64, FROM_NUMPY, INT64, DType
+from tecc.ir.dtypes import FLOAT64, INT64, DType, from_numpy
 from tecc.ir.operators import apply_cast
 from tecc.runtime.device import Device
 from tecc.runtime.dlpack import CPU, DTYPE_OF_CODE, Descriptor, borrow, type_code
@@ -71,7 +71,7 @@ class Signature(NamedTuple):
 
     def _array(self, title: str, arg: Any, owners: list[object]) -> Descriptor:
         if isinstance(arg, np.ndarray):
-            dtype, width = FROM_NUMPY.get(arg.dtype), max(arg.itemsize, 1)
+            dtype, width = from_numpy(arg.dtype), max(arg.itemsize, 1)
             # A stride of half an element cannot be described. An odd address is refused alike.
             is_whole = all(
                 s % width == 0 or n <= 1 for s, n in zip(arg.strides, arg.shape, strict=True)

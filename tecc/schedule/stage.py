@@ -366,7 +366,7 @@ class Stage:
 
     @recorded
     def pragma(self, var: Axis, pragma_type: str, pragma_value: Any = None) -> None:
-        """With "auto_unroll_max_step": unroll the loops from `var` in, up to that many statements."""
+        """With "auto_unroll_max_step": unroll loops from `var` in, up to that many statements."""
         self.position(var)
         kinds = {"unroll": LoopKind.UNROLLED, "vectorize": LoopKind.VECTORIZED}
         if pragma_type in kinds:

@@ -1,0 +1,111 @@
+import numpy as np
+import pytest
+
+import tecc
+
+TARGETS = ["llvm", "opencl"]
+
+
+def spread(s, tensor, target, axis=1):
+    stage = s[tensor]
+    outer, inner = stage.split(stage.op.axis[axis], factor=4)
+    if target == "opencl":
+        stage.bind(outer, tecc.thread_axis("blockIdx.x"))
+        stage.bind(inner, tecc.thread_axis("threadIdx.x"))
+    else:
+        stage.parallel(outer)
+        stage.vectorize(inner)
+    return inner
+
+
+def running_sum(rows, columns):
+    X = tecc.placeholder((rows, columns), name="X")
+    state = tecc.placeholder((rows, columns), name="state")
+    init = tecc.compute((1, columns), lambda _, i: X[0, i], name="init")
+    update = tecc.compute((rows, columns), lambda t, i: state[t - 1, i] + X[t, i], name="update")
+    return X, init, update, tecc.scan(init, update, state, inputs=[X])
+
+
+def test_evaluate_gives_a_cumulative_sum():
+    X, _, _, S = running_sum(5, 3)
+    x = np.arange(15, dtype="float32").reshape(5, 3)
+    np.testing.assert_array_equal(tecc.evaluate(S, {X: x}), x.cumsum(axis=0))
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("sizes", [(1, 5), (2, 1), (7, 9), "symbolic"])
+def test_a_running_sum(target, sizes):
+    X, init, update, S = running_sum(*(map(tecc.var, "mn") if sizes == "symbolic" else sizes))
+    s = tecc.create_schedule(S.op)
+    spread(s, init, target)
+    spread(s, update, target)
+    assert tecc.check(s, [X, S], target) > 0
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("place", ["step", "inline", "attached", "cached"])
+def test_a_recurrent_cell_with_a_reduction_and_a_consumer(target, place):
+    X, W = tecc.placeholder((6, 7), name="X"), tecc.placeholder((7, 7), name="W")
+    state, k = tecc.placeholder((6, 7), name="state"), tecc.reduce_axis((0, 7), "k")
+    init = tecc.compute((2, 7), lambda t, i: X[t, i], name="init")
+    mixed = tecc.compute((6, 7), lambda t, i: state[t - 1, i] - state[t - 2, 6 - i], name="mixed")
+    cell = tecc.compute((6, 7), lambda t, i: tecc.sum(mixed[t, k] * W[k, i], axis=k), name="cell")
+    update = tecc.compute((6, 7), lambda t, i: tecc.tanh(cell[t, i] / 9 + X[t, i]), name="update")
+    S = tecc.scan(init, update, state)
+    last = tecc.compute((7,), lambda i: S[5, i] * 2, name="last")
+    s = tecc.create_schedule(last.op)
+    if place == "cached":
+        cache = s.cache_write(update, "local")
+    spread(s, init, target)
+    spread(s, last, target, axis=0)
+    inner = spread(s, update, target)
+    if place == "inline":
+        s[mixed].compute_inline()
+    else:
+        spread(s, mixed, target)
+    if place == "cached":
+        s[cache].compute_at(s[update], inner)
+    if place == "attached":
+        s[cell].compute_at(s[update], inner)
+    else:
+        spread(s, cell, target)
+    assert tecc.check(s, [X, W, last], target) == 1
+
+
+def test_two_states_give_the_fibonacci_numbers():
+    a, b = (tecc.placeholder((10,), "int32", name) for name in "ab")
+    one = tecc.compute((1,), lambda _: 1)
+    updates = tecc.compute((10,), lambda t: (b[t - 1], a[t - 1] + b[t - 1]))
+    F, G = tecc.scan([one, one], updates, [a, b])
+    out = np.zeros(10, "int32")
+    tecc.build(tecc.create_schedule(F.op), [F])(out)
+    assert out.tolist() == [1, 1, 2, 3, 5, 8, 13, 21, 34, 55]
+    assert tecc.evaluate(G, {})[-1] == 89
+
+
+def test_a_state_must_be_read_at_earlier_rows():
+    state = tecc.placeholder((4,), name="state")
+    update = tecc.compute((4,), lambda t: state[t] + 1, name="update")
+    with pytest.raises(tecc.ExpressionError, match=r"state\[t\] may not be computed yet"):
+        tecc.scan(tecc.compute((1,), lambda _: 0.0), update, state)
+
+
+def test_a_step_stage_is_read_at_its_own_row():
+    state = tecc.placeholder((4,), name="state")
+    cell = tecc.compute((4,), lambda t: state[t - 1], name="cell")
+    update = tecc.compute((4,), lambda t: cell[t - 1], name="update")
+    with pytest.raises(tecc.ExpressionError, match="not from this step"):
+        tecc.scan(tecc.compute((1,), lambda _: 0.0), update, state)
+
+
+def test_the_update_cannot_be_used_outside_its_scan():
+    X, _, update, S = running_sum(4, 3)
+    with pytest.raises(tecc.ScheduleError, match="only within a step"):
+        tecc.build(tecc.create_schedule(S.op), [X, update, S])
+
+
+def test_a_scan_cannot_be_shorter_than_its_init():
+    X, _, _, S = running_sum(tecc.var("m"), 3)
+    f = tecc.build(tecc.create_schedule(S.op), [X, S])
+    with pytest.raises(tecc.TeccError, match="fewer rows than its init"):
+        f(np.zeros((0, 3), "float32"), np.zeros((0, 3), "float32"))
