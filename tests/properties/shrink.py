@@ -75,15 +75,21 @@ def _without_dead_code(tree):
 def _with_a_simpler_part(tree, skip):
     edits = [
         (number, choice)
-        for number, node in enumerate(ast.walk(tree))
+        for number, node in enumerate(_parts(tree))
         for choice in range(len(_simpler(node)))
     ]
     for number, choice in edits[skip:]:
         edited = copy.deepcopy(tree)
-        node = list(ast.walk(edited))[number]
+        node = _parts(edited)[number]
         simpler = _simpler(node)[choice]
         node.__class__, node.__dict__ = type(simpler), vars(simpler)
         yield edited
+
+
+def _parts(tree):
+    """A reducer stays as it is, or it might not be commutative any more."""
+    lines = [line for line in tree.body if "comm_reducer" not in ast.unparse(line)]
+    return [node for line in lines for node in ast.walk(line)]
 
 
 def _simpler(node):
