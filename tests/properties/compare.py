@@ -13,15 +13,20 @@ LARGEST_TAME = 3
 _WILD_FLOATS = [np.nan, np.inf, -np.inf, -0.0, 0.5, -1.5, 2.5, 0.1, 127.75, -129, 300, 6e4, -3e4]
 
 
-def compare(s, inputs, outputs, target="llvm", scalars=({},), wild=(), binds=None):
+def compare(s, inputs, outputs, target="llvm", scalars=({},), wild=(), strided=()):
     """Run once for each dict in `scalars`, which gives the sizes and the scalar arguments.
 
     Floats hold small integers, so that their sums are exact in any order. Those of the tensors
-    in `wild` hold fractions, infinities and NaN too.
+    in `wild` hold fractions, infinities and NaN too. The tensors in `strided` are column-major.
     """
     tensors = [*inputs, *outputs]
     dimensions = [size for tensor in tensors for size in tensor.shape]
     passed = [var for var in scalars[0] if not any(var is size for size in dimensions)]
+    binds = {
+        x: tecc.decl_buffer(x.shape, x.dtype, strides=[tecc.var("stride") for _ in x.shape])
+        for x in strided
+    }
+    is_strided = [x in binds for x in tensors]
     function = tecc.build(s, [*tensors, *passed], target, binds=binds)
     rng = np.random.default_rng(0)
     for values in scalars:
@@ -35,11 +40,11 @@ def compare(s, inputs, outputs, target="llvm", scalars=({},), wild=(), binds=Non
             # An index is clamped to an empty tensor. Only the guard pages have a say.
             blanks = [np.zeros(shape_of(x.buffer), parse_dtype(x.dtype).numpy) for x in outputs]
             with contextlib.suppress(tecc.BoundsError, tecc.ArgumentError):
-                _run(function, [*data.values(), *blanks], numbers, target, "end")
+                _run(function, [*data.values(), *blanks], is_strided, numbers, target, "end")
             continue
         for side in ("end",) if target == "opencl" else ("end", "start"):
             arrays = [*data.values(), *map(poison, expected)]
-            results = _run(function, arrays, numbers, target, side)
+            results = _run(function, arrays, is_strided, numbers, target, side)
             for tensor, got, want in zip(
                 tensors, results, [*data.values(), *expected], strict=True
             ):
@@ -62,11 +67,14 @@ def _data(rng, shape, dtype, is_wild):
     return np.where(rng.random(shape) < 0.3, odd, tame)
 
 
-def _run(function, arrays, numbers, target, side):
+def _run(function, arrays, is_strided, numbers, target, side):
     if target == "opencl":
         placed = [tecc.nd.array(array, tecc.opencl(0)) for array in arrays]
     else:
-        placed = [guarded(array, side) for array in arrays]
+        placed = [
+            guarded(x.T, side).T if is_view else guarded(x, side)
+            for x, is_view in zip(arrays, is_strided, strict=True)
+        ]
     function(*placed, *numbers)
     return [np.asarray(array) for array in placed]
 

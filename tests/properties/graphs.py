@@ -4,6 +4,7 @@ A size is the text of a Python expression. It is evaluated for each run's values
 to find out whether an index is in range as it is, or needs padding, clamping or wrapping.
 """
 
+import itertools
 import math
 from functools import cache
 from typing import NamedTuple
@@ -17,7 +18,7 @@ from tests.properties.values import DTYPES, EXACT_UP_TO, INTEGERS, Value, Values
 _SIZES = {0: 0.3, 1: 2, 2: 2, 3: 3, 4: 3, 5: 3, 6: 1, 7: 3, 8: 3, 12: 1, 13: 2, 16: 2, 17: 1}
 _SIZES |= {31: 1, 32: 1, 67: 1, 131: 0.5}
 _RUNS = 3
-_MOST_ITERATIONS = 1500
+_MOST_ITERATIONS = 1000
 _ARGMAX = (
     "argmax = tecc.comm_reducer(lambda a, b: (tecc.if_then_else(tecc.any(a[1] > b[1], "
     "tecc.all(a[1] == b[1], a[0] > b[0])), a[0], b[0]), tecc.max(a[1], b[1])), "
@@ -34,11 +35,22 @@ class Node(NamedTuple):
     shape: list
     dtype: str
     bound: float
+    row: tuple = ()
+    """In the step of a scan, the index that comes before those of `shape`."""
+
+    def at(self, indices):
+        return Value(
+            f"{self.name}[{', '.join([*self.row, *indices]) or '()'}]", self.dtype, self.bound
+        )
 
 
 class Graph:
-    def __init__(self, script):
-        self.script = script
+    def __init__(self, script, is_gpu):
+        self.script, self.is_gpu = script, is_gpu
+        self.scan_parts = []
+        """The computes inside scans, which no other stage may read."""
+        self.tiles = {}
+        """For each matrix product, the sizes of an intrinsic that divide its own."""
         self.pick, self.chance, self.rng = script.pick, script.chance, script.rng
         self.runs = [{}]
         self.symbols, self.inputs, self.wild, self.computed = [], [], [], []
@@ -49,11 +61,62 @@ class Graph:
             self.symbols.append(self.variable("n", "int32", lambda: self.pick(_SIZES)))
         if self.symbols:
             self.runs[-1][self.pick(self.symbols)] = self.pick([0, 1])
-        for _ in range(self.pick({1: 3, 2: 4, 3: 2, 4: 1})):
-            _Stage(self).declare()
+        for _ in range(self.pick({1: 4, 2: 4, 3: 1.3, 4: 0.5})):
+            self.pick({self.compute: 17, self.scan: 1, self.extern: 0.7, self.product: 0.7})()
         ops = [script.names[node.name].op for node in self.computed]
-        hidden = {x.op for op in ops for x in op.input_tensors if self.chance(0.9)}
+        readers = ops + [script.names[node.name].op for node in self.scan_parts]
+        hidden = {x.op for op in readers for x in op.input_tensors if self.chance(0.9)}
         self.outputs = [x for x, op in zip(self.computed, ops, strict=True) if op not in hidden]
+
+    def compute(self):
+        self.computed += _Stage(self).declare()
+
+    def scan(self):
+        first, dtype = self.pick([1, 1, 2]), self.pick(DTYPES)
+        rows, *rest = _Stage(self).sizes(self.pick([1, 2, 2, 2]), 200)
+        rows = f"({rows} + {first})"
+        state = Node(
+            self.script.fresh("S"), rest, dtype, math.inf, (f"i - {self.pick([1, first])}",)
+        )
+        self.script.run(
+            f'{state.name} = tecc.placeholder(({listed([rows, *rest])}), "{dtype}", "{state.name}")'
+        )
+        parts = _Stage(self).declare([str(first), *rest], dtype)
+        for _ in range(self.pick([1, 1, 2])):
+            source = state if len(parts) == 1 else parts[-1]._replace(shape=rest, row=("i",))
+            parts += _Stage(self, source).declare([rows, *rest], dtype)
+        name = self.script.fresh("T")
+        self.script.run(
+            f'{name} = tecc.scan({parts[0].name}, {parts[-1].name}, {state.name}, name="{name}")'
+        )
+        ops = self.script.names[name].op.step
+        self.scan_parts += [
+            parts[0],
+            *(x._replace(row=("i",)) for x in parts[1:] if self.script.names[x.name].op in ops),
+        ]
+        self.computed.append(Node(name, [rows, *rest], dtype, math.inf))
+
+    def extern(self):
+        self.computed += [] if self.computed else _Stage(self).declare()
+        source, name = self.computed[-1], self.script.fresh("T")
+        kind = "blockIdx.x" if self.is_gpu else self.pick(["serial", "parallel", "vectorize"])
+        self.script.run("from tests.properties.opaque import reversed_copy")
+        self.script.run(f'{name} = reversed_copy({source.name}, "{kind}")')
+        self.computed.append(source._replace(name=name))
+
+    def product(self):
+        tile = [self.pick([2, 3, 4]) for _ in range(3)]
+        rows, columns, depth = (str(size * self.pick([1, 2, 3])) for size in tile)
+        (left,) = _Stage(self).declare([rows, depth], "int32")
+        right = self.placeholder([depth, columns], "int32")
+        name, k = self.script.fresh("T"), self.script.fresh("k")
+        body = f"tecc.sum({left.name}[i, {k}] * {right.name}[{k}, j], axis={k})"
+        self.script.run(f'{k} = tecc.reduce_axis((0, {depth}), "{k}")')
+        self.script.run(
+            f'{name} = tecc.compute(({rows}, {columns}), lambda i, j: {body}, "{name}")'
+        )
+        self.computed += left, Node(name, [rows, columns], "int32", math.inf)
+        self.work[name], self.tiles[name] = self.count([rows, columns, depth]), tile
 
     def variable(self, stem, dtype, draw):
         name = self.script.fresh(stem)
@@ -98,14 +161,18 @@ class Graph:
         runs = ", ".join(str(run).replace("'", "") for run in self.runs)
         options = f", [{runs}]" * bool(self.runs[0])
         options += f", wild=[{', '.join(self.wild)}]" * bool(self.wild)
+        views = [x.name for x in self.inputs + self.outputs if x.shape and self.chance(0.08)]
+        options += f", strided=[{', '.join(views)}]" * (bool(views) and not self.is_gpu)
         return f'compare(s, [{inputs}], [{outputs}], "{target}"{options})'
 
 
 class _Stage:
-    def __init__(self, graph):
+    def __init__(self, graph, source=None):
         self.graph, self.script = graph, graph.script
         self.pick, self.chance, self.rng = graph.pick, graph.chance, graph.rng
-        self.source = graph.computed[-1] if graph.computed and self.chance(0.92) else None
+        self.source = source or (
+            graph.computed[-1] if graph.computed and self.chance(0.92) else None
+        )
         self.must_read = self.source
         self.axes = {}
         """For each axis, a size that its values stay below."""
@@ -113,23 +180,30 @@ class _Stage:
         """The first value of each reduction axis that starts below 0."""
         self.values = Values(self.script, self.leaf, self.position)
 
-    def declare(self):
-        graph, rank = self.graph, self.pick({0: 0.4, 1: 5, 2: 6, 3: 2})
-        reduced = self.pick({0: 6, 1: 4, 2: 1.3})
-        while True:
-            sizes = [graph.size(self.source) for _ in range(rank + reduced)]
-            if graph.count(sizes) <= _MOST_ITERATIONS:
+    def sizes(self, count, limit):
+        for attempt in itertools.count():
+            sizes = [self.graph.size(self.source if attempt < 5 else None) for _ in range(count)]
+            if self.graph.count(sizes) <= limit:
                 break
-            if self.chance(0.2):
-                rank, self.source = max(rank - 1, 0), None
-        shape, names = sizes[:rank], ["i", "j", "h"][:rank]
-        self.axes = dict(zip(names, shape, strict=True))
-        is_like_source = self.must_read and self.chance(0.7)
-        dtype = self.must_read.dtype if is_like_source else self.pick(DTYPES)
-        if reduced:
-            body, parts = self.reduction(dtype, sizes[rank:])
+        return sizes
+
+    def declare(self, shape=None, dtype=None):
+        """Return the tensors of a new compute. With a shape and a dtype, there is just one."""
+        graph, is_free = self.graph, shape is None
+        reduced = self.pick({0: 6, 1: 4, 2: 1.3} if is_free else {0: 3, 1: 1})
+        if is_free:
+            rank = self.pick({0: 0.4, 1: 5, 2: 6, 3: 2})
+            sizes = self.sizes(rank + reduced, _MOST_ITERATIONS)
+            shape, is_like_source = sizes[:rank], self.source and self.chance(0.7)
+            dtype = self.source.dtype if is_like_source else self.pick(DTYPES)
         else:
-            dtypes = [dtype, self.pick(DTYPES)] if self.chance(0.1) else [dtype]
+            sizes = shape + self.sizes(reduced, 20)
+        names = ["i", "j", "h"][: len(shape)]
+        self.axes = dict(zip(names, shape, strict=True))
+        if reduced:
+            body, parts = self.reduction(dtype, sizes[len(shape) :], is_free)
+        else:
+            dtypes = [dtype, self.pick(DTYPES)] if is_free and self.chance(0.1) else [dtype]
             parts = [self.value(one) for one in dtypes]
             body = parts[0].text if len(parts) == 1 else f"({listed(x.text for x in parts)})"
         nodes = [Node(self.script.fresh("T"), shape, x.dtype, x.bound) for x in parts]
@@ -137,15 +211,17 @@ class _Stage:
             f"{', '.join(x.name for x in nodes)} = tecc.compute(({listed(shape)}), "
             f'lambda {", ".join(names)}: {body}, "{nodes[0].name}")'
         )
-        graph.computed += nodes
         graph.work[nodes[0].name] = graph.count(sizes)
+        return nodes
 
     def value(self, dtype):
-        return self.values.value(dtype, self.pick({0: 3, 1: 6, 2: 2, 3: 0.3}))
+        return self.values.value(dtype, self.pick({0: 5, 1: 6, 2: 1.2, 3: 0.2}))
 
-    def reduction(self, dtype, sizes):
+    def reduction(self, dtype, sizes, may_be_pair):
         kinds = {"tecc.min": 1, "tecc.max": 1} | ({"xor": 0.5} if dtype in INTEGERS else {})
-        kind = self.pick(kinds | ({} if dtype == "bool" else {"tecc.sum": 5, "argmax": 1}))
+        kind = self.pick(
+            kinds | ({} if dtype == "bool" else {"tecc.sum": 5, "argmax": may_be_pair})
+        )
         count = self.graph.count(sizes) + 1
         limit = EXACT_UP_TO.get(dtype, math.inf) / count if kind == "tecc.sum" else 1e30
         if limit < 1:
@@ -240,7 +316,7 @@ class _Stage:
             indices.append(index)
             shape.append(size if "n" in size else str(eval(size)))
         node = self.graph.placeholder(shape, dtype)
-        return Value(f"{node.name}[{', '.join(indices) or '()'}]", dtype, node.bound)
+        return node.at(indices)
 
     def read(self, node):
         indices, guards, used = [], [], []
@@ -262,7 +338,7 @@ class _Stage:
                 index = f"tecc.min({index}, {size} - 1)" if above else index
                 index = f"tecc.max({index}, 0)" if below else index
             indices.append(index)
-        inside = Value(f"{node.name}[{', '.join(indices) or '()'}]", node.dtype, node.bound)
+        inside = node.at(indices)
         if not guards:
             return inside
         is_joined = self.chance(0.25)

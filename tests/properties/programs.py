@@ -9,8 +9,8 @@ def random_program(rng, targets):
     script = Script(rng)
     target = script.pick(targets)
     try:
-        graph = Graph(script)
-        Scheduler(script, graph, is_gpu=target == "opencl").write()
+        graph = Graph(script, is_gpu=target == "opencl")
+        Scheduler(script, graph).write()
     except Exception:
         if not script.has_failed:
             raise

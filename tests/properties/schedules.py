@@ -35,6 +35,8 @@ class Stage:
     """The extent of each thread index in its kernel."""
     repeats: int = 1
     is_inlined: bool = False
+    has_time: bool = False
+    """Whether its first axis is the time of a scan, which is not scheduled."""
 
     @property
     def name(self):
@@ -45,8 +47,8 @@ class Stage:
 
 
 class Scheduler:
-    def __init__(self, script, graph, is_gpu):
-        self.script, self.graph, self.is_gpu = script, graph, is_gpu
+    def __init__(self, script, graph):
+        self.script, self.graph, self.is_gpu = script, graph, graph.is_gpu
         self.pick, self.chance, self.dare = script.pick, script.chance, script.dare
         self.rng = script.rng
         script.may_be_refused |= graph.has_varying_ranges
@@ -54,16 +56,20 @@ class Scheduler:
         self.schedule = script.names["s"]
         self.stages = {}
         self.placed = []
-        for node in graph.computed:
+        for node in graph.computed + graph.scan_parts:
             real = self.real(node.name)
             self.stages.setdefault(real, Stage([], graph.work.get(node.name))).tensors += [
                 node.name
             ]
+            self.stages[real].has_time = bool(node.row)
 
     def write(self):
         for _ in range(self.pick({0: 4, 1: 4, 2: 2, 3: 1})):
-            stage = self.pick(list(self.stages.values()))
+            computes = [x for real, x in self.stages.items() if isinstance(real.op, ComputeOp)]
+            stage = self.pick(computes)
             rewrites = {self.cache_read: 3, self.cache_write: 2, self.rfactor: 4, self.relay: 1}
+            if stage.has_time or stage.name in self.graph.tiles:
+                rewrites = [self.cache_read, *[self.cache_write] * stage.has_time]
             self.pick(rewrites)(stage)
         for real in reversed(self.schedule.stages):
             if isinstance(real.op, ComputeOp):
@@ -75,10 +81,10 @@ class Scheduler:
     def call(self, stage, call):
         self.script.run(f"s[{stage.name}].{call}")
 
-    def add_stage(self, count, call, work):
+    def add_stage(self, count, call, work, has_time=False):
         names = [self.script.fresh("T") for _ in range(count)]
         self.script.run(f"{', '.join(names)} = s.{call}")
-        self.stages[self.real(names[0])] = Stage(names, work)
+        self.stages[self.real(names[0])] = Stage(names, work, has_time=has_time)
 
     def readers(self, real):
         return [
@@ -106,14 +112,20 @@ class Scheduler:
         ]
         work = self.graph.count(nodes[tensor].shape) if tensor in nodes else stage.work
         call = f'cache_read({known[tensor]}, "{self.scope()}", [{", ".join(readers)}])'
-        self.add_stage(1, call, work)
+        source = self.stages.get(self.schedule[tensor])
+        self.add_stage(1, call, work or 200, bool(source and source.has_time))
 
     def cache_write(self, stage):
-        if self.chance(0.25):
+        if self.chance(0.25) and not stage.has_time:
             self.name_loops(stage, is_whole=False)
             self.reshape(stage, self.pick([1, 2]), is_reduction=False)
         tensors = stage.name if len(stage.tensors) == 1 else f"[{', '.join(stage.tensors)}]"
-        self.add_stage(len(stage.tensors), f'cache_write({tensors}, "{self.scope()}")', stage.work)
+        self.add_stage(
+            len(stage.tensors),
+            f'cache_write({tensors}, "{self.scope()}")',
+            stage.work,
+            stage.has_time,
+        )
 
     def rfactor(self, stage):
         if not self.real(stage.name).op.reduce_axis:
@@ -127,7 +139,7 @@ class Scheduler:
 
     def relay(self, stage):
         real = self.real(stage.name)
-        if real.is_output or not real.op.axis:
+        if not (self.is_movable(real) and real.op.axis) or self.is_read_whole(real):
             return
         axes = [f"i{n}" for n in range(len(real.op.axis))]
         indices = []
@@ -142,16 +154,57 @@ class Scheduler:
 
     def schedule_stage(self, stage):
         real = self.real(stage.name)
-        if not real.is_output:
+        if self.is_movable(real) and not self.is_read_whole(real):
             self.place(stage, real)
         if stage.is_inlined:
             return
         self.name_loops(stage, is_whole=real.is_output)
-        self.reshape(stage, self.pick({0: 2, 1: 4, 2: 4, 3: 2, 5: 1}))
+        if stage.name in self.graph.tiles:
+            self.tensorize(stage)
+        self.reshape(stage, self.pick({0: 2, 1: 4, 2: 3, 3: 1.5, 5: 0.5}))
         if self.is_gpu:
             self.bind(stage, real)
         self.mark(stage)
+        self.hint(stage, real)
         self.placed.append(stage)
+
+    def is_movable(self, real):
+        return not (real.is_output or real.is_scan_part)
+
+    def is_read_whole(self, real):
+        return any(not isinstance(self.real(x.name).op, ComputeOp) for x in self.readers(real))
+
+    def tensorize(self, stage):
+        """Take the loops of one tile out of the stage, so that no later step changes them."""
+        tile, loops = self.graph.tiles[stage.name], list(stage.loops)
+        outer, inner = zip(
+            *(self.split(stage, *x) for x in zip(loops, tile, strict=True)), strict=True
+        )
+        self.order(stage, [*outer, *inner])
+        stage.loops = list(outer)
+        self.script.may_be_refused = True
+        self.script.run("from tests.properties.opaque import tile_product")
+        self.call(stage, f"tensorize({inner[0].name}, tile_product(*{tile}, {self.chance(0.7)}))")
+
+    def hint(self, stage, real):
+        if stage.around and self.dare(0.05 if stage.around[-1].mark else 0.2):
+            self.call(stage, "double_buffer()")
+        is_padded = self.is_movable(real) and not self.is_read_whole(real) and self.chance(0.15)
+        if is_padded and len(real.op.axis) > 1:
+            axis = f"s[{stage.name}].op.axis[{self.rng.randrange(len(real.op.axis) - 1)}]"
+            self.call(stage, f"storage_align({axis}, {self.pick([2, 4, 16])}, {self.pick([0, 1])})")
+        if stage.loops and self.chance(0.08):
+            steps = self.pick([0, 4, 16])
+            self.call(
+                stage, f'pragma({self.pick(stage.loops).name}, "auto_unroll_max_step", {steps})'
+            )
+        read = set(real.op.input_tensors)
+        inputs = [x.name for x in self.graph.inputs if self.script.names[x.name] in read]
+        serial = [loop.name for loop in stage.loops if not loop.mark]
+        if inputs and serial and self.dare(0.08):
+            self.call(
+                stage, f"prefetch({self.pick(inputs)}, {self.pick(serial)}, {self.pick([1, 2, 9])})"
+            )
 
     def sites(self, real):
         """Return the loops that are around every read of a stage, outermost first."""
@@ -204,6 +257,7 @@ class Scheduler:
         if stage.loops:
             names = listed(loop.name for loop in stage.loops)
             self.script.run(f"{names} = s[{stage.name}].leaf_iter_vars")
+        del stage.loops[: stage.has_time]
 
     def reshape(self, stage, steps, is_reduction=None):
         for _ in range(steps):
@@ -312,7 +366,7 @@ class Scheduler:
             scope = self.pick(["shared", "local"])
             self.call(stage, f'set_scope("{scope}")')
         tags = [tag for tag in stage.threads if self.chance(0.8)]
-        if crosses_threads and tags and self.dare(0.6):
+        if crosses_threads and tags and self.dare(0.8 if scope == "shared" else 0.2):
             self.share(stage, tags.pop(), is_reduction=True)
         for tag in tags if scope == "shared" else []:
             self.share(stage, tag, is_reduction=False)

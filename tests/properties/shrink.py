@@ -30,6 +30,8 @@ def shrink(program, still_fails, attempts=400):
 
 
 def _names(node, context):
+    if isinstance(node, ast.ImportFrom):
+        return {x.name for x in node.names if context is ast.Store}
     return {x.id for x in ast.walk(node) if isinstance(x, ast.Name) and isinstance(x.ctx, context)}
 
 
@@ -104,7 +106,7 @@ def _simpler(node):
             return [
                 ast.Call(function, args, [other for other in keywords if other is not keyword])
                 for keyword in keywords
-                if keyword.arg in ("where", "init", "wild")
+                if keyword.arg in ("where", "init", "wild", "strided")
             ]
         case ast.Call(ast.Attribute(_, "if_then_else"), args):
             return args[1:]
@@ -117,6 +119,7 @@ def _simpler(node):
 
 _DECLARATIONS = {
     "compute",
+    "scan",
     "placeholder",
     "reduce_axis",
     "create_schedule",

@@ -15,3 +15,68 @@ def test_vectorized_reduction_over_an_empty_range():
     _a1, _a2, _a3, a4 = s[T3].leaf_iter_vars
     s[T3].vectorize(a4)
     compare(s, [A1], [T3], "llvm -mcpu=x86-64-v3", [{n2: 4}])
+
+
+def test_float16_in_private_memory():
+    A1 = tecc.placeholder((67, 32), "int16", "A1")
+    T1 = tecc.compute((67, 16), lambda i, j: A1[i, j], "T1")
+    T2 = tecc.compute(
+        (16, 4), lambda i, j: tecc.sum(T1[67 - 1, 16 - 1], axis=[], where=j * j > 3), "T2"
+    )
+    T3 = tecc.compute((16, 12), lambda i, j: T2[i, i % 4].astype("float16"), "T3")
+    k2 = tecc.reduce_axis((1, 31), "k2")
+    T4 = tecc.compute((5,), lambda i: tecc.max(T3[i, 12 - 1], axis=[k2]), "T4")
+    s = tecc.create_schedule([T4])
+    a1, _a2 = s[T4].leaf_iter_vars
+    s[T4].bind(a1, tecc.thread_axis("threadIdx.y"))
+    s[T3].compute_at(s[T4], a1)
+    s[T2].compute_at(s[T4], a1)
+    s[T1].compute_at(s[T4], a1)
+    s[T1].set_scope("shared")
+    compare(s, [A1], [T4], "opencl", [{}])
+
+
+def test_gather_by_data_from_an_intermediate():
+    n, m = tecc.var("n"), tecc.var("m")
+    A = tecc.placeholder((m,), "int32", "A")
+    B = tecc.compute((m, 6), lambda i, j: A[i], "B")
+    at = tecc.placeholder((), "int32", "at")
+    C = tecc.compute(
+        (3, n),
+        lambda i, j: tecc.if_then_else(tecc.all(at[()] >= 0, at[()] < m, j < 6), B[at[()], j], 0),
+        "C",
+    )
+    s = tecc.create_schedule([C])
+    compare(s, [A, at], [C], "llvm", [{n: 8, m: 5}])
+
+
+def test_double_buffer_whose_producer_is_sized_by_the_loop():
+    n1 = tecc.var("n1", "int32")
+    k1 = tecc.reduce_axis((0, 4), "k1")
+    k2 = tecc.reduce_axis((0, n1), "k2")
+    A1 = tecc.placeholder((4, n1, n1), "int32", "A1")
+    T1 = tecc.compute(
+        (n1,),
+        lambda i: tecc.sum(
+            tecc.min(
+                A1[k1, k2, i],
+                tecc.if_then_else(
+                    k2 * 2 < n1, A1[tecc.const(0), k2 * 2, i], tecc.const(5, "int32")
+                ),
+            ),
+            axis=[k1, k2],
+        ),
+        "T1",
+    )
+    s = tecc.create_schedule([T1])
+    T3 = s.cache_read(A1, "local", [T1])
+    _a1, _a2, a3 = s[T1].leaf_iter_vars
+    T4 = s.rfactor(T1, a3, 1)
+    _a8, a9 = s[T1].leaf_iter_vars
+    s[T4].compute_at(s[T1], a9)
+    a10, a11, a12 = s[T4].leaf_iter_vars
+    a13 = s[T4].fuse(a10, a11)
+    _a14, a16, _a15, _a17 = s[T4].tile(a13, a12, 3, 24)
+    s[T4].double_buffer()
+    s[T3].compute_at(s[T4], a16)
+    compare(s, [A1], [T1], "llvm -mcpu=x86-64", [{n1: 5}])
