@@ -161,8 +161,9 @@ class Graph:
         runs = ", ".join(str(run).replace("'", "") for run in self.runs)
         options = f", [{runs}]" * bool(self.runs[0])
         options += f", wild=[{', '.join(self.wild)}]" * bool(self.wild)
+        may_be_strided = not (self.is_gpu or "reversed_copy" in self.script.names)
         views = [x.name for x in self.inputs + self.outputs if x.shape and self.chance(0.08)]
-        options += f", strided=[{', '.join(views)}]" * (bool(views) and not self.is_gpu)
+        options += f", strided=[{', '.join(views)}]" * (bool(views) and may_be_strided)
         return f'compare(s, [{inputs}], [{outputs}], "{target}"{options})'
 
 

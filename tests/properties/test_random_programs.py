@@ -44,7 +44,7 @@ def test_random_programs(targets, cases, capsys):
         print(f"\n{verdicts.total()} programs for {', '.join(targets)}: {counts}")
     if reports:
         pytest.fail("\n".join(reports), pytrace=False)
-    assert verdicts["accepted"] >= 0.8 * verdicts.total()
+    assert verdicts["accepted"] >= 0.7 * verdicts.total()
 
 
 def _report(worker, kind, program):

@@ -1,7 +1,10 @@
 """Programs that the random tests found to fail, after shrinking."""
 
+import pytest
+
 import tecc
 from tests.properties.compare import compare
+from tests.properties.opaque import tile_product
 
 
 def test_vectorized_reduction_over_an_empty_range():
@@ -80,3 +83,42 @@ def test_double_buffer_whose_producer_is_sized_by_the_loop():
     s[T4].double_buffer()
     s[T3].compute_at(s[T4], a16)
     compare(s, [A1], [T1], "llvm -mcpu=x86-64", [{n1: 5}])
+
+
+def test_two_stages_attached_under_a_virtual_thread():
+    k1 = tecc.reduce_axis((0, 4), "k1")
+    A1 = tecc.placeholder((8, 13, 4), "uint32", "A1")
+    T1 = tecc.compute((8, 13), lambda i, j: tecc.min(A1[i, j, k1], axis=[k1]), "T1")
+    A4 = tecc.placeholder((32, 8), "uint64", "A4")
+    T2 = tecc.compute(
+        (32, 8),
+        lambda i, j: tecc.if_then_else(
+            A4[i, j] < tecc.if_then_else(i < 13, T1[j, i], tecc.const(7, "uint32")),
+            T1[j, 13 - 1],
+            j,
+        ),
+        "T2",
+    )
+    T3 = tecc.compute((8, 3, 32), lambda i, j, h: T2[h, i], "T3")
+    s = tecc.create_schedule([T3])
+    _a1, a2, a3 = s[T3].leaf_iter_vars
+    a4, _a5 = s[T3].split(a2, factor=8)
+    a6, a7 = s[T3].split(a3, factor=7)
+    s[T3].bind(a7, tecc.thread_axis("threadIdx.z"))
+    s[T3].bind(a6, tecc.thread_axis("vthread"))
+    s[T2].compute_at(s[T3], a4)
+    s[T1].compute_at(s[T3], a4)
+    compare(s, [A1, A4], [T3], "opencl")
+
+
+def test_an_intrinsic_cannot_run_as_the_lanes_of_a_reduction():
+    A, B = (tecc.placeholder(shape, "int32") for shape in ((2, 9), (9, 3)))
+    k = tecc.reduce_axis((0, 9), "k")
+    C = tecc.compute((2, 3), lambda i, j: tecc.sum(A[i, k] * B[k, j], axis=k), "C")
+    s = tecc.create_schedule(C)
+    outer, inner = s[C].split(k, factor=3)
+    s[C].reorder(outer, *C.op.axis, inner)
+    s[C].tensorize(C.op.axis[0], tile_product(2, 3, 3, has_reset=True))
+    s[C].vectorize(outer)
+    with pytest.raises(tecc.ScheduleError):
+        compare(s, [A, B], [C])
