@@ -1,0 +1,30 @@
+"""The source that each back end writes."""
+
+import tecc
+from tests.support import bind, vectorize
+
+A = tecc.placeholder((16,), name="A")
+B = tecc.compute((16,), lambda i: A[i] + 1, name="B")
+KERNEL = """\
+#pragma OPENCL FP_CONTRACT OFF
+
+__kernel __attribute__((reqd_work_group_size(16, 1, 1)))
+void f_kernel0(__global const float* A, __global float* B) {
+  const int i = get_local_id(0);
+  B[i] = A[i] + 1.0f;
+}
+"""
+
+
+def test_opencl_source():
+    s = tecc.create_schedule(B.op)
+    bind(s[B], B.op.axis[0], "threadIdx.x")
+    assert tecc.build(s, [A, B], "opencl", name="f").imported_modules[0].get_source() == KERNEL
+
+
+def test_llvm_ir_has_explicit_vectors_and_no_fast_math():
+    s = tecc.create_schedule(B.op)
+    vectorize(s[B], 4)
+    module = tecc.build(s, [A, B], name="f")
+    assert "fadd <4 x float>" in module.get_source()
+    assert "f_entry:" in module.get_source("asm")

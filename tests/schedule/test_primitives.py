@@ -1,0 +1,67 @@
+"""The primitives that change loops and add stages."""
+
+import pytest
+
+import tecc
+from tecc.ir.stmt import Allocate
+from tests.support import check, like, lowered, numbers, refused
+
+a = numbers(7, 11)
+A, k = like(a), tecc.reduce_axis((0, 11), "k")
+T = tecc.compute(a.shape, lambda i, j: A[i, j] + 1, name="T")
+C = tecc.compute((7, 7), lambda i, j: tecc.sum(T[i, k] * A[j, k], k), name="C")
+i, j = C.op.axis
+PRODUCT = (a + 1) @ a.T
+
+
+def test_transform_layout_blocks_and_pads(target):
+    s = tecc.create_schedule(C.op)
+    s[T].transform_layout(lambda i, j: [j // 4, i, j % 4])
+    sizes = [x.size.value for x in lowered(s, [A, C], Allocate) if x.buffer.name == "T"]
+    assert sizes == [3 * 7 * 4]
+    check(s, {A: a}, C, PRODUCT, target)
+
+
+def test_cache_write_after_uneven_splits(target):
+    s = tecc.create_schedule(C.op)
+    s[C].tile(i, j, 3, 4)
+    s.cache_write(C, "global")
+    check(s, {A: a}, C, PRODUCT, target)
+
+
+@pytest.mark.parametrize(("position", "shape"), [(0, [4, 7, 7]), (-1, [7, 7, 4])])
+def test_rfactor_puts_the_new_axis_where_asked(position, shape):
+    s = tecc.create_schedule(C.op)
+    partial = s.rfactor(C, s[C].split(k, 4)[1], position)
+    assert list(map(int, partial.shape)) == shape
+    check(s, {A: a}, C, PRODUCT)
+
+
+def test_only_steps_that_succeed_are_recorded():
+    s = tecc.create_schedule(C.op)
+    outer, _ = s[C].split(i, 4)
+    with refused(tecc.ScheduleError, "stage 'C'", "has been split", line="s[C].unroll(i)"):
+        s[C].unroll(i)
+    s[T].compute_at(s[C], outer)
+    assert list(map(str, s.steps)) == [
+        "s[C].split(i, 4) -> i.outer, i.inner",
+        "s[T].compute_at(C, i.outer)",
+    ]
+
+
+MISTAKES = {
+    "split": (lambda s: s[C].split(i, 0), "stage 'C', axis 'i'", "positive integer"),
+    "fuse": (lambda s: s[C].fuse(i, k), "stage 'C'", "not adjacent", "reorder"),
+    "reorder": (lambda s: s[C].reorder(i, i), "stage 'C'", "twice"),
+    "compute_inline": (lambda s: s[C].compute_inline(), "stage 'C'", "cache_write"),
+    "rfactor": (lambda s: s.rfactor(C, i), "stage 'C', axis 'i'", "reduce_axis"),
+    "cache_read": (lambda s: s.cache_read(A, "warp", [C]), "'warp' is not a scope"),
+    "transform_layout": (lambda s: s[T].transform_layout(lambda i, j: [i + j]), "stage 'T'"),
+}
+
+
+@pytest.mark.parametrize("primitive", MISTAKES)
+def test_a_mistake_is_refused_at_its_line(primitive):
+    mistake, *phrases = MISTAKES[primitive]
+    with refused(tecc.ScheduleError, *phrases, line=f".{primitive}("):
+        mistake(tecc.create_schedule(C.op))
