@@ -3,7 +3,7 @@
 import pytest
 
 import tecc
-from tests.support import refused
+from tests.support import f32, refused
 
 A = tecc.placeholder((4,), name="A")
 B = tecc.compute((4,), lambda i: A[i] + 1, name="B")
@@ -27,3 +27,12 @@ def test_a_wrong_argument(options, problem):
 def test_opencl_needs_a_bound_loop():
     with refused(tecc.ScheduleError, "stage 'B'", "no loop of this stage is bound", "blockIdx.x"):
         tecc.build(tecc.create_schedule(B.op), [A, B], "opencl")
+
+
+def test_one_module_may_hold_several_functions():
+    C = tecc.compute((4,), lambda i: A[i] * 3, name="C")
+    module = tecc.build([tecc.lower(tecc.create_schedule(X.op), [A, X], X.name) for X in (B, C)])
+    a = f32([0, 1, 2, 3])
+    module["B"](a, a)
+    module["C"](a, a)
+    assert a.tolist() == [3, 6, 9, 12]

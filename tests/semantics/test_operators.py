@@ -250,3 +250,10 @@ def test_a_constant_divisor_or_shift(dtype, target):
     }
     program = Program(table, edges(dtype), edges(dtype))
     assert not program.mistakes(program.run(1, target))
+
+
+@pytest.mark.parametrize("target", ["llvm", "opencl"])
+@pytest.mark.parametrize("dtype", ["int8", "float16", "float32"])
+def test_compiled_with_wide_vectors(dtype, target):
+    program = everything(dtype)
+    assert not program.mistakes(program.run(16, target))
