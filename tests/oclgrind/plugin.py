@@ -15,10 +15,13 @@ import tecc
 
 SIMULATOR = "Oclgrind Simulator"
 LOG_BYTES = 1 << 20
-SIMULATOR_FAULTS = {
+LEFT_OUT = {
     "test_operators.py::test_compiled[int64-": "it rounds twice from int64 to float32",
+    "test_without_a_driver_the_source_and_the_cpu_still_work": "it cannot be hidden like a driver",
+    "test_pocl_without_a_linker": "it replaces PoCL",
+    "test_each_call_has_its_own_arguments_and_temporaries": "it aborts if threads share a queue",
 }
-"""Parts of the ids of tests that fail through the simulator's own arithmetic."""
+"""Parts of the ids of tests that the simulator cannot run, with the reasons."""
 LOG = pytest.StashKey[int]()
 
 
@@ -46,7 +49,7 @@ def pytest_configure(config):
 
 def pytest_collection_modifyitems(config, items):
     for item in items:
-        for part, reason in SIMULATOR_FAULTS.items():
+        for part, reason in LEFT_OUT.items():
             if part in item.nodeid:
                 item.add_marker(pytest.mark.no_simulator(reason))
 
