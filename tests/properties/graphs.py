@@ -89,11 +89,13 @@ class Graph:
         self.script.run(
             f'{name} = tecc.scan({parts[0].name}, {parts[-1].name}, {state.name}, name="{name}")'
         )
-        ops = self.script.names[name].op.step
-        self.scan_parts += [
-            parts[0],
-            *(x._replace(row=("i",)) for x in parts[1:] if self.script.names[x.name].op in ops),
-        ]
+        tensors = self.script.names
+        read = set(tensors[parts[-1].name].op.input_tensors)
+        for part in parts:
+            if tensors[part.name].op in tensors[name].op.step:
+                part = part._replace(row=("i",))
+            if part.name in (parts[0].name, parts[-1].name) or tensors[part.name] in read:
+                self.scan_parts.append(part)
         self.computed.append(Node(name, [rows, *rest], dtype, math.inf))
 
     def extern(self):
