@@ -244,7 +244,6 @@ class Scheduler:
         stage.around, stage.threads = nests[site], parent.threads
         stage.repeats = parent.repeats * parent.work
         self.call(stage, f"compute_at(s[{parent.name}], {site.name})")
-        self.script.may_be_refused |= self.is_gpu and bool(self.graph.symbols)
 
     def name_loops(self, stage, is_whole):
         """`is_whole` says that the data loops run over the declared shape."""

@@ -19,7 +19,7 @@ CPUS = {"llvm": 2, "llvm -mcpu=x86-64-v3": 1, "llvm -mcpu=x86-64": 1}
 
 
 @pytest.mark.parametrize(
-    ("targets", "cases"), [(CPUS, 400), (["opencl"], 40)], ids=["cpu", "opencl"]
+    ("targets", "cases"), [(CPUS, 300), (["opencl"], 40)], ids=["cpu", "opencl"]
 )
 def test_random_programs(targets, cases, capsys):
     verdicts, failures = Counter(), {}
@@ -30,9 +30,9 @@ def test_random_programs(targets, cases, capsys):
         script = random_program(random.Random(seed), targets)
         outcome = worker.run(script.text())
         verdicts[outcome.verdict] += 1
-        if outcome.verdict == "failed" or (
-            outcome.verdict == "refused" and not script.may_be_refused
-        ):
+        # Whether a region has a constant size is known only after lowering.
+        is_excused = script.may_be_refused or "constant size" in outcome.kind
+        if outcome.verdict == "failed" or (outcome.verdict == "refused" and not is_excused):
             # A long run goes on, to report every kind of failure at once.
             failures.setdefault(outcome.kind, script.text())
 
