@@ -122,3 +122,18 @@ def test_an_intrinsic_cannot_run_as_the_lanes_of_a_reduction():
     s[C].vectorize(outer)
     with pytest.raises(tecc.ScheduleError):
         compare(s, [A, B], [C])
+
+
+def test_a_region_whose_size_differs_from_lane_to_lane():
+    A1 = tecc.placeholder((8, 8), "int64", "A1")
+    T1 = tecc.compute((8, 8), lambda i, j: A1[i, j] % A1[i // 8, j], "T1")
+    s = tecc.create_schedule([T1])
+    T2 = s.cache_read(A1, "local", [T1])
+    a1, a2 = s[T1].leaf_iter_vars
+    a3, a4 = s[T1].split(a1, factor=2)
+    s[T1].reorder(a2, a4, a3)
+    s[T1].vectorize(a4)
+    s[T2].compute_at(s[T1], a3)
+    a5, a6 = s[T2].leaf_iter_vars
+    _a7, _a9, _a8, _a10 = s[T2].tile(a5, a6, 4, 8)
+    compare(s, [A1], [T1], "llvm")
