@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 
 from tecc.errors import BuildError, ScheduleError
-from tecc.ir.build import equal
+from tecc.ir.build import all_of, equal
 from tecc.ir.dtypes import INT32
-from tecc.ir.expr import ONE, ZERO, Buffer, Expr, Message, Scope
+from tecc.ir.expr import ONE, TRUE, ZERO, Buffer, Expr, ExternCall, Load, Message, Scope
 from tecc.ir.stmt import (
     GRID,
     THREADS,
@@ -21,7 +21,8 @@ from tecc.ir.stmt import (
     block,
     when,
 )
-from tecc.ir.walk import free_buffers, load_rewriter, map_accesses
+from tecc.ir.walk import free_buffers, load_rewriter, map_accesses, postorder
+from tecc.lang.bounds import in_bounds
 from tecc.lang.extern import ExternOp
 from tecc.lang.scan import ScanOp
 from tecc.lowering.externs import as_kernels, guard_statements
@@ -116,6 +117,7 @@ class _Writer:
         self.add_hints(plan)
         body, item_checks, setup_checks = plan.work
         guards = [g.condition for g in plan.guards if not g.is_reduction] + _one_writer(plan)
+        guards += [] if _can_overhang(plan) else plan.clips
         checks = self.reports(item_checks)
         if plan.stage.tensorization:
             return tensorized(plan, guards, plan.site.facts if plan.site else self.placement.facts)
@@ -152,6 +154,28 @@ def _one_writer(plan: Plan) -> list[Expr]:
         return []
     used = {loop.var for loop in plan.loops}.union(plan.predicate.vars if plan.predicate else ())
     return [equal(x.var, 0) for x in plan.grid if x.kind in THREADS and x.var not in used]
+
+
+def _can_overhang(plan: Plan) -> bool:
+    """Whether a thread may compute its whole tile, even the part beyond the tensor's shape.
+
+    Nobody reads that part, so it is harmless if computing it stays inside the buffers and has no
+    effects. GPU loops are not partitioned, and this keeps guards out of their innermost ones.
+    """
+    body, item_checks, setup_checks = plan.work
+    if (
+        plan.scope is not Scope.LOCAL
+        or not (plan.grid and plan.clips)
+        or item_checks
+        or setup_checks
+    ):
+        return False
+    facts = plan.loops[-1].facts.assuming(all_of(guard.condition for guard in plan.guards))
+    return not any(x.reads for x in body.setup_exprs()) and all(
+        not isinstance(node, ExternCall)
+        and not (isinstance(node, Load) and in_bounds(node, facts) is not TRUE)
+        for node in postorder(body.exprs())
+    )
 
 
 def _kernel(plan: Plan, body: Stmt) -> Stmt:

@@ -5,12 +5,14 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Final
 
+from tecc.arith.poly import Poly
 from tecc.arith.simplify import simplify
 from tecc.errors import ScheduleError
-from tecc.ir.build import ceil_div, less
+from tecc.ir.build import ceil_div, conjuncts, less
 from tecc.ir.dtypes import INDEX
-from tecc.ir.expr import ZERO, Address, Const, Expr, Var, const
-from tecc.ir.stmt import Barrier, For, LoopKind, Stmt, While, when
+from tecc.ir.expr import TRUE, ZERO, Address, Binary, Const, Expr, Load, Var, const
+from tecc.ir.operators import Op
+from tecc.ir.stmt import NOTHING, Barrier, Block, For, If, LoopKind, Stmt, Store, While, when
 from tecc.ir.walk import (
     buffers_read,
     buffers_written,
@@ -18,6 +20,7 @@ from tecc.ir.walk import (
     map_children,
     map_exprs,
     own_exprs,
+    postorder,
     substituter,
     walk,
 )
@@ -26,8 +29,8 @@ from tecc.lowering.copies import allocations, replicate
 from tecc.target import Target
 
 _MOST_LANES: Final = 64
-_MOST_OPENCL_LANES: Final = 4
-"""GPUs load 128 bits at a time, and PoCL 3.0 miscompiles built-ins on 512-bit vectors."""
+_WIDEST_OPENCL_VECTOR: Final = 256
+"""In bits. PoCL 3.0 miscompiles built-in functions on wider ones."""
 _REGISTERS_PER_VALUE: Final = 4
 _MOST_UNROLLED_VECTORS: Final = 16
 
@@ -70,13 +73,42 @@ def _lanes(loop: For, count: int | None, target: Target) -> int:
         native * _REGISTERS_PER_VALUE if masks else target.vector_bits // min(bits), _MOST_LANES
     )
     if target.is_gpu:
-        native = widest = _MOST_OPENCL_LANES
+        native = _WIDEST_OPENCL_VECTOR // 64
+        widest = _WIDEST_OPENCL_VECTOR // 32 if _has_no_wide_vectors(loop) else native
     if count is None:
         return native
     even = min(count & -count, widest)
     if even == count or even >= native:
         return even
     return min(native, 1 << count.bit_length() - (not masks))
+
+
+def _has_no_wide_vectors(loop: For) -> bool:
+    """Whether no 64-bit value will differ by lane: no such data, no mask and no scattered index."""
+
+    def slope(index: Expr) -> int | None:
+        line = Poly.of(index).linear_in(loop.var)
+        return line[0].constant if line else None
+
+    def is_tail_guard(part: Expr) -> bool:
+        is_range = isinstance(part, Binary) and part.op in (Op.LT, Op.LE) and not part.reads
+        return is_range and all(x.dtype is INDEX and slope(x) is not None for x in part.operands)
+
+    values, guards = [], []
+    for stmt in walk(loop.body):
+        if isinstance(stmt, Store):
+            values += [stmt.value, Load(stmt.buffer, stmt.indices, stmt.mask)]
+        elif isinstance(stmt, If) and stmt.otherwise is NOTHING:
+            guards += conjuncts(stmt.condition)
+        elif not isinstance(stmt, Block):
+            return False
+    nodes = postorder(values, enter=lambda node: not isinstance(node, Load))
+    return all(is_tail_guard(part) for part in guards if loop.var in part.vars) and all(
+        node.dtype.bits < 64
+        and (not isinstance(node, Load) or (node.mask is TRUE and slope(node.indices[0]) == 1))
+        for node in nodes
+        if loop.var in node.vars
+    )
 
 
 def _with_own_temporaries(loop: For) -> For:

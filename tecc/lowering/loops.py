@@ -59,7 +59,7 @@ def plan_loops(plan: Plan, facts: Facts) -> None:
     for axis, span, size in zip(op.axis, plan.region, op.output(0).buffer.shape, strict=True):
         if span != (ZERO, size):
             value = values[axis.symbol]
-            plan.guards += [Guard(at_least(value, 0), False), Guard(less(value, size), False)]
+            plan.clips += [at_least(value, 0), less(value, size)]
     plan.indices = tuple(offsets[axis] for axis in op.axis)
     plan.work = plan.work.map(in_loop_terms)
     _check_thread_reductions(plan)

@@ -81,6 +81,8 @@ class Plan:
     indices: tuple[Expr, ...] = ()
     """The element of `storage` that an iteration computes."""
     guards: list[Guard] = field(default_factory=list)
+    clips: list[Expr] = field(default_factory=list)
+    """The guards that keep the region inside the tensor's shape."""
     predicate: Expr | None = None
     stmt: Stmt = NOTHING
     synchronizes: bool = False

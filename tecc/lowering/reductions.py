@@ -32,7 +32,7 @@ class ReductionNest:
         self.setup_checks, self.item_checks = setup_checks, checks
         loops = plan.loops
         first = next((i for i, x in enumerate(loops) if x.axis.is_reduction), len(loops))
-        start = _span_start(loops)
+        start = len(loops) if _is_its_own_tile(plan, first, guards) else _span_start(loops)
         self.outer, self.middle, self.span = loops[:first], loops[first:start], loops[start:]
         self.tile = [x for x in self.span if x.repeats and not x.axis.is_reduction]
         self.tile.sort(key=lambda loop: loop.kind is LoopKind.VECTORIZED)
@@ -158,6 +158,17 @@ class ReductionNest:
             parts += [when(less(rank, count), self._merge(shared, [*row, rank], far)), Barrier()]
         parts.append(store_all(tile, at, [load(buffer, *row, ZERO) for buffer in shared], plan))
         return with_buffers(shared, plan, *parts)
+
+
+def _is_its_own_tile(plan: Plan, first_reduction: int, guards: Sequence[Expr]) -> bool:
+    """Whether the stage's buffer is private, and no larger than the tile would be."""
+    loops = plan.loops
+    if plan.scope is not Scope.LOCAL or plan.thread_reductions:
+        return False
+    vectors = [loop for loop in loops if loop.kind is LoopKind.VECTORIZED]
+    # A tile of our own has room for spare lanes, so its updates need no masks.
+    needs_room = any(x.axis.is_reduction or any(x.var in g.vars for g in guards) for x in vectors)
+    return not needs_room and not any(loop.repeats for loop in loops[:first_reduction])
 
 
 def _span_start(loops: Sequence[Loop]) -> int:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Sequence
 from itertools import takewhile
 from typing import Final
 
+from tecc.arith.poly import Poly
 from tecc.codegen.opencl.syntax import ATOM, TERNARY, UNARY, Types, safe_name
 from tecc.errors import InternalError
 from tecc.ir import expr as e
@@ -59,7 +60,7 @@ class Expressions:
             )
             is_reused = (
                 node.dtype is INDEX and node in later and node not in parts and not node.reads
-            )
+            ) and len(node.vars) > 1
             if not (is_cheap or isinstance(node, e.Address)) and (
                 uses[node] > 1 or is_reused or len(text.text) > _LONGEST_EXPRESSION
             ):
@@ -171,10 +172,25 @@ class Expressions:
                 return Text(f"-{first.within(ATOM)}", UNARY)
             case "not":
                 return Text(f"{'!' if node.dtype.lanes == 1 else '~'}{first.within(UNARY)}", UNARY)
+            case "fma":
+                # As fused as the device's hardware allows. `fma` is emulated where it has none.
+                body = "#pragma OPENCL FP_CONTRACT ON\n  return a * b + c;"
+                return self._helper("mul_add", "abc", body, node)
             case "sigmoid":
-                one = "1.0f" if node.dtype.bits == 32 else "1.0"
-                return Text(f"{one} / ({one} + exp(-{first.within(ATOM)}))", 10)
+                body = "  return exp(fmin(x, 0)) / (1 + exp(-fabs(x)));"
+                return self._helper("sigmoid", "x", body, node)
+            case "sin" | "cos" | "tan" if node.dtype.lanes > 1:
+                # In PoCL 3.0's vector forms, one huge lane spoils the others.
+                lanes = ", ".join(f"{node.function}({x})" for x in self._lanes(node.args[0]))
+                return Text(f"({self.types.name(node.dtype)})({lanes})", UNARY)
         return self._apply(_FUNCTIONS.get(node.function, node.function), *node.args)
+
+    def _helper(self, stem: str, params: str, body: str, node: e.Call) -> Text:
+        """Call a small function, which is defined once for each type."""
+        type_ = self.types.name(node.dtype)
+        name, listed = f"{stem}_{type_}", ", ".join(f"{type_} {param}" for param in params)
+        self.helpers[name] = f"static {type_} {name}({listed}) {{\n{body}\n}}\n"
+        return self._apply(name, *node.args)
 
     def _select(self, node: e.Select) -> Text:
         condition, then, otherwise = (self.texts[operand] for operand in node.operands)
@@ -183,7 +199,7 @@ class Expressions:
         mask = condition.text
         if self.types.bits(node.dtype) != 32:
             mask = f"convert_{self.types.mask_for(node.dtype)}({mask})"
-        return Text(f"select({otherwise.text}, {then.text}, {mask})", ATOM)
+        return Text(f"({mask}) ? {then.within(1)} : {otherwise.text}", TERNARY)
 
     def _ternary(self, condition: Text, then: Text, otherwise: Text, dtype: DType) -> Text:
         text = Text(f"{condition.within(1)} ? {then.within(1)} : {otherwise.text}", TERNARY)
@@ -227,6 +243,12 @@ class Expressions:
             "" if index.base is e.ZERO else f" + {self.bare(index.base).within(10)}"
         )
 
+    def _whole_vector(self, access: e.Load) -> str:
+        """An aligned vector is one instruction, where `vload` may be a load for each lane."""
+        place = self._place(access.buffer, access.indices[0]).removeprefix("0, ")
+        pointer = f"{_SPACES[access.buffer.scope]} {self.types.stored(access.dtype)}*"
+        return f"*({pointer.removeprefix('__private ')})({place})"
+
     def _is_plain(self, access: e.Load) -> bool:
         index = access.indices[0]
         is_adjacent = index.dtype.lanes == 1 or (
@@ -252,7 +274,9 @@ class Expressions:
                 zero = self.types.literal(e.Const(0.0 if stored.is_float else 0, stored))
                 text = self._ternary(self.texts[mask], text, zero, stored)
             return Text(f"{text.within(7)} != 0", 6) if dtype.is_bool else text
-        if self._is_plain(node):
+        if self._is_plain(node) and is_aligned(index):
+            vector = self._whole_vector(node)
+        elif self._is_plain(node):
             vector = f"vload{dtype.lanes}({self._place(buffer, index)})"
         else:
             elements = [self._element(buffer, lane) for lane in self._lanes(index)]
@@ -279,12 +303,22 @@ class Expressions:
             self.line(f"{self._element(buffer, self.bare(index).text)} = {data};")
         elif is_plain:
             data = f"convert_uchar{lanes}(-({data}))" if value.dtype.is_bool else data
-            self.line(f"vstore{lanes}({data}, {self._place(buffer, index)});")
+            if is_aligned(index):
+                self.line(f"{self._whole_vector(access)} = {data};")
+            else:
+                self.line(f"vstore{lanes}({data}, {self._place(buffer, index)});")
         else:
             guards = [""] * lanes if mask is e.TRUE else [f"if ({on}) " for on in self._lanes(mask)]
             sign = "-" if value.dtype.is_bool else ""
             for guard, at, x in zip(guards, self._lanes(index), self._lanes(value), strict=True):
                 self.line(f"{guard}{self._element(buffer, at)} = {sign}{x};")
+
+
+def is_aligned(index: e.Expr) -> bool:
+    """Whether a vector starts at a multiple of its length. Every buffer's start is aligned."""
+    if not isinstance(index, e.Ramp):
+        return False
+    return all(factor % index.lanes == 0 for factor in Poly.of(index.base).terms.values())
 
 
 def _name_for(node: e.Expr) -> str:

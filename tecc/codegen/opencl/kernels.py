@@ -77,7 +77,11 @@ class _Kernel:
         self.depth = 1
         self.exprs = Expressions(self.types, self.line, helpers)
         accesses = accesses_in(kernel.body)
-        self.used_as_vectors = {x.buffer for x in accesses if x.indices[0].dtype.lanes > 1}
+        self.lanes: dict[Buffer, int] = {}
+        """For each buffer, its widest access."""
+        for access in accesses:
+            lanes = access.indices[0].dtype.lanes
+            self.lanes[access.buffer] = max(self.lanes.get(access.buffer, 1), lanes)
 
     def line(self, text: str) -> None:
         self.lines.append("  " * self.depth + text)
@@ -97,8 +101,7 @@ class _Kernel:
         # OpenCL wants shared memory declared at the top of the kernel.
         for buffer, size in {x.buffer: _count(x) for x in _allocations(kernel)}.items():
             if buffer.scope is Scope.SHARED:
-                name = self.declare_array(buffer)
-                self.line(f"__local {self.types.stored(buffer.dtype)} {name}[{size}];")
+                self.line(f"__local {self.array(buffer, size)};")
         for loop in kernel.grid:
             if loop.var in used:
                 self.line(
@@ -181,10 +184,16 @@ class _Kernel:
         self.line("}")
 
     def private(self, buffer: Buffer, count: int) -> None:
-        declaration = f"{self.types.stored(buffer.dtype)} {self.declare_array(buffer)}"
-        if count == 1 and buffer not in self.used_as_vectors and buffer.dtype is not FLOAT16:
+        if count == 1 and self.lanes.get(buffer, 1) == 1 and buffer.dtype is not FLOAT16:
             self.exprs.variables.add(buffer)
-            self.line(f"{declaration};")
+            self.line(f"{self.types.stored(buffer.dtype)} {self.declare_array(buffer)};")
         else:
             self.exprs.variables.discard(buffer)
-            self.line(f"{declaration}[{count}];")
+            self.line(f"{self.array(buffer, count)};")
+
+    def array(self, buffer: Buffer, count: int) -> str:
+        text = f"{self.types.stored(buffer.dtype)} {self.declare_array(buffer)}[{count}]"
+        lanes = self.lanes.get(buffer, 1)
+        return (
+            text if lanes == 1 else f"{text} __attribute__((aligned({lanes * buffer.dtype.bytes})))"
+        )
