@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from tests.properties.programs import random_program
 from tests.properties.settings import seeded
 from tests.properties.shrink import shrink
-from tests.properties.worker import Worker
+from tests.properties.worker import OVER_A_DEVICE_LIMIT, Worker
 
 CPUS = {"llvm": 2, "llvm -mcpu=x86-64-v3": 1, "llvm -mcpu=x86-64": 1}
 
@@ -30,8 +30,9 @@ def test_random_programs(targets, cases, capsys):
         script = random_program(random.Random(seed), targets)
         outcome = worker.run(script.text())
         verdicts[outcome.verdict] += 1
-        # Whether a region has a constant size is known only after lowering.
-        is_excused = script.may_be_refused or "constant size" in outcome.kind
+        # The generator cannot tell how large a region is, or whether its size is a constant.
+        is_about_size = outcome.kind == OVER_A_DEVICE_LIMIT or "constant size" in outcome.kind
+        is_excused = script.may_be_refused or is_about_size
         if outcome.verdict == "failed" or (outcome.verdict == "refused" and not is_excused):
             # A long run goes on, to report every kind of failure at once.
             failures.setdefault(outcome.kind, script.text())

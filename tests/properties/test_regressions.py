@@ -137,3 +137,15 @@ def test_a_region_whose_size_differs_from_lane_to_lane():
     a5, a6 = s[T2].leaf_iter_vars
     _a7, _a9, _a8, _a10 = s[T2].tile(a5, a6, 4, 8)
     compare(s, [A1], [T1], "llvm")
+
+
+def test_float16_across_threads():
+    k1 = tecc.reduce_axis((1, 7), "k1")
+    A1 = tecc.placeholder((4, 2), "float16", "A1")
+    T1 = tecc.compute(
+        (2, 4, 8), lambda i, j, h: tecc.min(tecc.max(A1[j, i], A1[j, 2 - 1]), axis=[k1]), "T1"
+    )
+    s = tecc.create_schedule([T1])
+    _a1, _a2, _a3, a4 = s[T1].leaf_iter_vars
+    s[T1].bind(a4, tecc.thread_axis("threadIdx.z"))
+    compare(s, [A1], [T1], "opencl")

@@ -14,6 +14,7 @@ from typing import NamedTuple
 import tecc
 from tecc.lowering import pipeline
 
+OVER_A_DEVICE_LIMIT = "the kernel is over a limit of the device"
 _ROOT = Path(__file__).parents[2]
 _PATIENCE_IN_SECONDS = 120
 
@@ -76,6 +77,8 @@ def _outcome(program):
         return Outcome("refused", _general(error.problem), str(error))
     except Exception as error:
         problem = getattr(error, "problem", str(error)).partition("\n")[0]
+        if isinstance(error, tecc.DeviceError) and problem.startswith("the kernel needs"):
+            return Outcome("refused", OVER_A_DEVICE_LIMIT, str(error))
         place = traceback.extract_tb(error.__traceback__)[-1].name
         kind = f"{type(error).__name__} in {place}: {_general(problem)}"
         return Outcome("failed", kind, traceback.format_exc(-6))
