@@ -47,7 +47,9 @@ class Draw:
             return pick(variables) if self.rng.randrange(4) < 3 else const(self.rng.randint(-4, 9))
         a = self.index(depth - 1, variables)
         if kind < 5:
-            return Binary(pick(_BY_CONSTANT), a, const(pick([2, 3, 4, 6, 8, 1, -2, 0])))
+            op = pick(_BY_CONSTANT)
+            signed = [-2, 0] if op is Op.MUL or not self.is_affine else []
+            return Binary(op, a, const(pick([2, 3, 4, 6, 8, 1, *signed])))
         other = self.index(self.rng.randrange(depth), variables)
         if kind == 9:
             return b.select(self.condition(0, variables), a, other)
