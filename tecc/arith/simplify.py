@@ -6,7 +6,7 @@ from tecc.arith.division import divide, recombine
 from tecc.arith.facts import Facts
 from tecc.arith.poly import Poly, combine, is_ring_operation
 from tecc.ir.build import all_of, conjuncts, either, fold, negate
-from tecc.ir.dtypes import BOOL, INDEX
+from tecc.ir.dtypes import BOOL, INDEX, INT64
 from tecc.ir.expr import (
     FALSE,
     TRUE,
@@ -150,11 +150,17 @@ def _other(node: Expr, operands: list[Expr | Poly], facts: Facts) -> Expr:
             # A masked load already gives 0, so padding with zeros needs no select.
             if set(conjuncts(condition)) == set(conjuncts(load.mask)):
                 return load
+        case Cast(Cast(data, wide), dtype) if (wide, dtype) == (INT64, INDEX) and _is_small(data):
+            return Cast(data, INDEX)
         case Cast(Cast(index) as narrowed) if index.dtype is INDEX and narrowed.dtype.is_integer:
             (low, high), (lowest, highest) = facts.interval_of(index), narrowed.dtype.limits
             if lowest <= low and high <= highest and node.dtype is INDEX:
                 return index
     return node
+
+
+def _is_small(data: Expr) -> bool:
+    return data.dtype.is_integer and data.dtype.bits < 64
 
 
 def _logic(node: Expr) -> Expr:

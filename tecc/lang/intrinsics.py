@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from tecc.errors import ExpressionError, here
 from tecc.ir.expr import Buffer
 from tecc.ir.stmt import Stmt
+from tecc.ir.walk import buffers_read
 from tecc.lang.buffers import BufferView
 from tecc.lang.extern import check_statement, views
 from tecc.lang.functions import checked_name
@@ -56,6 +57,8 @@ def decl_tensor_intrin(
     stmts = [None if one is None else as_statement(one) for one in given]
     for stmt in filter(None, stmts):
         check_statement(stmt, ins, outs, origin)
+    if stmts[1] and not set(buffers_read(stmts[1])).isdisjoint(ins):
+        raise ExpressionError("its reset reads an input", "only start the outputs there", origin)
     return TensorIntrin(name, op, buffers, *stmts)
 
 

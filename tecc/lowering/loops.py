@@ -15,7 +15,7 @@ from tecc.ir.stmt import BLOCKS, GRID, THREADS, LoopKind
 from tecc.ir.walk import substituter
 from tecc.lang.axis import Axis, AxisVar
 from tecc.lang.threads import ThreadAxis
-from tecc.lowering.plan import Loop, Plan, enclosing
+from tecc.lowering.plan import Loop, Plan, Span, enclosing
 from tecc.schedule.relations import Guard, Relation, Split, all_extents, axis_values
 from tecc.schedule.stage import Mark
 
@@ -57,8 +57,10 @@ def plan_loops(plan: Plan, facts: Facts) -> None:
 
     plan.guards += [Guard(in_loop_terms(g.condition), g.is_reduction) for g in guards]
     for axis, span, size in zip(op.axis, plan.region, op.output(0).buffer.shape, strict=True):
-        if span != (ZERO, size):
-            value = values[axis.symbol]
+        value = values[axis.symbol]
+        if span.needed:
+            plan.clips += [at_least(value, span.needed[0]), at_most(value, span.needed[1])]
+        elif span != Span(ZERO, size):
             plan.clips += [at_least(value, 0), less(value, size)]
     plan.indices = tuple(offsets[axis] for axis in op.axis)
     plan.work = plan.work.map(in_loop_terms)
@@ -170,7 +172,9 @@ def _launch(plan: Plan, loop: Loop, twin: Loop | None) -> None:
 
 def _check_thread_reductions(plan: Plan) -> None:
     for loop in plan.thread_reductions:
-        if any(loop.var in part.vars for span in plan.region for part in span):
+        if any(
+            loop.var in part.vars for span in plan.region for part in (span.start, *span.needed)
+        ):
             raise ScheduleError(
                 f"the threads of {loop.kind} need different elements of this stage, "
                 "so they cannot reduce one together",

@@ -96,10 +96,9 @@ def _with_first_fills(loop: Loop, stmt: Stmt) -> Stmt:
         return stmt
     local = {buffer for plan in loop.attached for buffer in plan.storage}
     for plan in ahead:
-        moves = any(loop.var in size.vars for size in plan.storage[0].shape)
-        if moves or not (local - set(plan.storage)).isdisjoint(buffers_read(plan.stmt)):
+        if not (local - set(plan.storage)).isdisjoint(buffers_read(plan.stmt)):
             raise ScheduleError(
-                "it cannot be filled an iteration early: its size or its input is not known yet",
+                "it cannot be filled an iteration early: its input is computed in the same loop",
                 "compute the stages that it reads further out, or inline them",
                 plan.stage.double_buffered,
             )

@@ -16,12 +16,13 @@ from tecc.arith.poly import Poly, inequalities
 from tecc.arith.simplify import at_least_zero, simplify
 from tecc.ir.build import all_of, conjuncts, maximum, minimum, negate
 from tecc.ir.dtypes import INDEX
-from tecc.ir.expr import FALSE, TRUE, Binary, Const, Expr, Load, Select, Var
+from tecc.ir.expr import FALSE, TRUE, Binary, Const, Expr, Load, Scope, Select, Var
 from tecc.ir.operators import Op
 from tecc.ir.stmt import NOTHING, For, If, LoopKind, Stmt, block, when
-from tecc.ir.walk import children, own_exprs, postorder, walk
+from tecc.ir.walk import accesses_in, children, own_exprs, postorder, walk
 from tecc.lowering.context import Context, map_children_with_facts
 from tecc.lowering.tidy import tidy
+from tecc.target import Target
 
 _NESTED_EDGES: Final = 2
 """An edge is partitioned again, for its own edges, this many times less one."""
@@ -31,9 +32,8 @@ _SPLITTABLE: Final = (LoopKind.SERIAL, LoopKind.PARALLEL)
 
 def partition_loops(body: Stmt, context: Context) -> Stmt:
     # The threads of a GPU run in step, and there a guard costs less than a second copy of the code.
-    if context.target.is_gpu:
-        return body
-    return _Partitioner(_NESTED_EDGES, frozenset(), frozenset()).visit(body, context.facts)
+    edges = 0 if context.target.is_gpu else _NESTED_EDGES
+    return _Partitioner(edges, frozenset(), frozenset(), context.target).visit(body, context.facts)
 
 
 class _Partitioner(NamedTuple):
@@ -41,6 +41,7 @@ class _Partitioner(NamedTuple):
     outer: frozenset[Var]
     lanes: frozenset[Var]
     """The variable of a vectorized loop around this point. No range may depend on it."""
+    target: Target
 
     def visit(self, stmt: Stmt, facts: Facts) -> Stmt:
         if not isinstance(stmt, For):
@@ -87,7 +88,7 @@ class _Partitioner(NamedTuple):
 
     def entering(self, loop: For) -> _Partitioner:
         lanes = self.lanes | {loop.var} if loop.kind is LoopKind.VECTORIZED else self.lanes
-        return _Partitioner(self.edges_left, self.outer | {loop.var}, lanes)
+        return self._replace(outer=self.outer | {loop.var}, lanes=lanes)
 
     def inside(self, loop: Stmt, facts: Facts) -> Stmt:
         assert isinstance(loop, For)
@@ -98,6 +99,11 @@ class _Partitioner(NamedTuple):
         guard = loop.body
         if not isinstance(guard, If) or guard.otherwise is not NOTHING:
             return loop
+        if self.target.is_gpu and any(
+            access.buffer.scope is Scope.LOCAL and loop.var in access.indices[0].vars
+            for access in accesses_in(loop)
+        ):
+            return loop  # With a fixed range the driver can unroll it, and keep those in registers.
         starts, stops, kept = [loop.start], [loop.stop], []
         for part in conjuncts(guard.condition):
             polys = None if part.reads or part.vars & self.lanes else inequalities(part)

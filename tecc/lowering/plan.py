@@ -57,6 +57,8 @@ class Span(NamedTuple):
 
     start: Expr
     size: Expr
+    needed: tuple[Expr, ...] = ()
+    """The first and the last position that is read, if that is much less than the span."""
 
 
 @dataclass(eq=False)

@@ -20,6 +20,7 @@ from tecc.ir.stmt import BLOCKS
 from tecc.lowering.plan import Loop, Read, Span, enclosing
 
 _LARGEST_ROUNDED_SIZE: Final = 1 << 16
+_LARGEST_TILE, _LARGEST_FIXED_WINDOW = 1 << 20, 1 << 10
 _MOST_DISTINCT_BOUNDS: Final = 16
 
 
@@ -33,6 +34,7 @@ def infer_region(
     if not reads:
         return whole(shape)
     running = [_running_loops(read, site, scope) for read in reads]
+    loop_vars = {loop.var for loop in (*enclosing(site), *reads[0].reader.grid)}
     region = []
     for dimension, size in enumerate(shape):
         lows, highs = [], []
@@ -42,8 +44,9 @@ def infer_region(
             lows.append(lowest(index, loops, inside))
             highs.append(highest(index, loops, inside))
         low, high = _outermost(Op.MIN, lows, facts), _outermost(Op.MAX, highs, facts)
-        span = _span(low, high, size, facts) if low and high else None
-        region.append(span or Span(ZERO, size))
+        region.append(
+            _span(low, high, size, loop_vars, facts) if low and high else Span(ZERO, size)
+        )
     return region
 
 
@@ -75,8 +78,8 @@ def _outermost(op: Op, bounds: list[Poly | None], facts: Facts) -> Poly | None:
     return reduce(lambda a, b: extreme(op, a, b, facts), groups.values())
 
 
-def _span(low: Poly, high: Poly, whole_size: Expr, facts: Facts) -> Span | None:
-    """Return a span from `low` to at least `high`, unless the whole dimension is as good."""
+def _span(low: Poly, high: Poly, whole_size: Expr, loop_vars: set[Var], facts: Facts) -> Span:
+    """Return a span from `low` to at least `high`, whose size is the same in every iteration."""
     limit = Poly.of(whole_size)
     size = high - low + 1
     if size.constant is None and low.constant is None:
@@ -85,8 +88,14 @@ def _span(low: Poly, high: Poly, whole_size: Expr, facts: Facts) -> Span | None:
         bound = facts.constant_bound(size, min(most, _LARGEST_ROUNDED_SIZE))
         size = size if bound is None else Poly.of(bound)
     if facts.proves(size - limit):
-        return None
-    if size.constant is not None:
+        return Span(ZERO, whole_size)
+    # A tile may overhang a symbolic size. But the range of an index's type is no tile.
+    moves = low.uses(loop_vars)
+    largest = _LARGEST_TILE if moves else _LARGEST_FIXED_WINDOW
+    if size.constant is not None and (size.constant <= largest or facts.proves(limit - size)):
         return Span(low.expr(), const(max(size.constant, 0)))
-    is_smaller = facts.proves(limit - size) or not low.expr().vars <= whole_size.vars
-    return Span(low.expr(), size.expr()) if is_smaller else None
+    if size.constant is None and not size.uses(loop_vars) and (moves or facts.proves(limit - size)):
+        return Span(low.expr(), size.expr())
+    return Span(
+        ZERO, whole_size, (low.expr(), high.expr()) if moves or high.uses(loop_vars) else ()
+    )

@@ -11,7 +11,7 @@ from tecc.ir.build import flat_offset, load, strides_of
 from tecc.ir.dtypes import INDEX
 from tecc.ir.expr import ONE, TRUE, ZERO, Buffer, Expr, Load, Var
 from tecc.ir.printer import show
-from tecc.ir.stmt import Stmt, block
+from tecc.ir.stmt import LoopKind, Stmt, block
 from tecc.ir.walk import map_accesses, map_exprs, substituter
 from tecc.lang.axis import Axis
 from tecc.lang.multiply_add import fuse_multiply_adds
@@ -64,8 +64,12 @@ class _Match:
             raise self.mismatch(
                 "the stage has indices that are checked at run time, or a predicate"
             )
-        if plan.thread_reductions or any(x.attached or x.is_launched for x in loops):
-            raise self.mismatch("one of those loops is bound, or has a stage attached")
+        for loop in plan.loops:
+            is_in_order = loop.kind in (LoopKind.SERIAL, LoopKind.UNROLLED)
+            if not is_in_order and (loop in loops or loop.axis.is_reduction):
+                raise self.mismatch(f"the loop '{loop.axis.name}' is marked {loop.kind}")
+            if loop.attached and loop in loops:
+                raise self.mismatch(f"a stage is attached at '{loop.axis.name}'")
         self.match_loops(plan)
         self.match_bodies(plan)
 

@@ -8,7 +8,7 @@ from itertools import takewhile
 from typing import Final
 
 from tecc.arith.poly import Poly
-from tecc.codegen.opencl.syntax import ATOM, TERNARY, UNARY, Types, safe_name
+from tecc.codegen.opencl.syntax import ATOM, HALF_BITS, TERNARY, UNARY, Types, safe_name
 from tecc.errors import InternalError
 from tecc.ir import expr as e
 from tecc.ir.dtypes import FLOAT16, INDEX, DType, Kind
@@ -46,7 +46,7 @@ class Expressions:
 
     def prepare(self, roots: Sequence[e.Expr], later: Collection[e.Expr] = ()) -> None:
         """Find the text of these expressions. Name the indices that `later` code uses too."""
-        nodes = postorder(roots, enter=lambda node: node not in self.named)
+        nodes = postorder(roots, enter=lambda x: x not in self.named or isinstance(x, e.Ramp))
         inner = [operand for node in nodes if node not in self.named for operand in node.operands]
         uses = Counter([*roots, *inner])
         parts = {
@@ -208,10 +208,10 @@ class Expressions:
     def _half(self, node: e.Cast) -> Text:
         value, lanes = node.value, "" if node.dtype.lanes == 1 else str(node.dtype.lanes)
         is_unread_half = value.dtype.is_small_float and not self.texts[value].text.isidentifier()
-        if is_unread_half and isinstance(value, e.Load) and self._is_plain(value):
+        if is_unread_half and isinstance(value, e.Load) and self._suits_built_in(value):
             place = self._place(value.buffer, value.indices[0], "half")
             return Text(f"vload_half{lanes}({place})", ATOM)
-        bits, wide = f"ushort{lanes}", f"float{lanes}"
+        bits, wide = f"ushort{lanes}" if lanes else HALF_BITS, f"float{lanes}"
         if value.dtype.is_small_float:
             name = f"from_half{lanes}"
             body = f"return vload_half{lanes}(0, (const __private half*)&x);"
@@ -256,6 +256,10 @@ class Expressions:
         )
         return is_adjacent and access.mask is e.TRUE and access.buffer not in self.variables
 
+    def _suits_built_in(self, access: e.Load) -> bool:
+        """PoCL 3.0 lets work-items share a private array that only built-in functions write."""
+        return self._is_plain(access) and access.buffer.scope is not e.Scope.LOCAL
+
     def _element(self, buffer: e.Buffer, index: str) -> str:
         return (
             self.arrays[buffer] if buffer in self.variables else f"{self._pointer(buffer)}[{index}]"
@@ -276,7 +280,7 @@ class Expressions:
             return Text(f"{text.within(7)} != 0", 6) if dtype.is_bool else text
         if self._is_plain(node) and is_aligned(index):
             vector = self._whole_vector(node)
-        elif self._is_plain(node):
+        elif self._suits_built_in(node) and buffer.dtype is not FLOAT16:
             vector = f"vload{dtype.lanes}({self._place(buffer, index)})"
         else:
             elements = [self._element(buffer, lane) for lane in self._lanes(index)]
@@ -292,7 +296,11 @@ class Expressions:
     def store(self, buffer: e.Buffer, index: e.Expr, value: e.Expr, mask: e.Expr) -> None:
         access, lanes = e.Load(buffer, (index,), mask), value.dtype.lanes
         width, is_plain = "" if lanes == 1 else str(lanes), self._is_plain(access)
-        if is_plain and isinstance(value, e.Cast) and value.dtype.scalar is FLOAT16:
+        if (
+            self._suits_built_in(access)
+            and isinstance(value, e.Cast)
+            and value.dtype.scalar is FLOAT16
+        ):
             self.prepare([index, value.value])
             data = self.texts[value.value].text
             self.line(f"vstore_half{width}({data}, {self._place(buffer, index, 'half')});")
@@ -301,7 +309,9 @@ class Expressions:
         data = self.texts[value].text
         if lanes == 1:
             self.line(f"{self._element(buffer, self.bare(index).text)} = {data};")
-        elif is_plain:
+        elif is_plain and (
+            is_aligned(index) or (self._suits_built_in(access) and buffer.dtype is not FLOAT16)
+        ):
             data = f"convert_uchar{lanes}(-({data}))" if value.dtype.is_bool else data
             if is_aligned(index):
                 self.line(f"{self._whole_vector(access)} = {data};")

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Final
 
 from tecc.codegen.opencl.expressions import Expressions
-from tecc.codegen.opencl.syntax import ATOM, Types
+from tecc.codegen.opencl.syntax import ATOM, HALF_BITS, Types
 from tecc.errors import InternalError
 from tecc.ir import stmt as s
 from tecc.ir.dtypes import FLOAT16, FLOAT64, INDEX
@@ -27,6 +27,8 @@ def opencl_source(kernels: Sequence[s.Kernel]) -> str:
     header = "#pragma OPENCL FP_CONTRACT OFF\n"
     if any(map(_needs_float64, kernels)):
         header += "#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n"
+    if any(node.dtype.scalar is FLOAT16 for x in kernels for node in postorder(exprs_in(x.body))):
+        header += f"typedef ushort __attribute__((may_alias)) {HALF_BITS};\n"
     helpers: dict[str, str] = {}
     texts = [_Kernel(kernel, helpers).text() for kernel in kernels]
     return "\n".join([header, *helpers.values(), *texts])
@@ -184,7 +186,7 @@ class _Kernel:
         self.line("}")
 
     def private(self, buffer: Buffer, count: int) -> None:
-        if count == 1 and self.lanes.get(buffer, 1) == 1 and buffer.dtype is not FLOAT16:
+        if count == 1 and self.lanes.get(buffer, 1) == 1:
             self.exprs.variables.add(buffer)
             self.line(f"{self.types.stored(buffer.dtype)} {self.declare_array(buffer)};")
         else:

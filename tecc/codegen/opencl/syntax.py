@@ -7,11 +7,13 @@ import re
 from typing import Final
 
 from tecc.ir.build import as_array
-from tecc.ir.dtypes import FLOAT32, DType, Kind
+from tecc.ir.dtypes import FLOAT16, FLOAT32, DType, Kind
 from tecc.ir.expr import Const
 from tecc.ir.printer import Text, float_digits
 
 TERNARY, UNARY, ATOM = 0, 11, 12
+HALF_BITS: Final = "half_bits"
+"""A ushort that may also be accessed as a `half`, which C's aliasing rules forbid otherwise."""
 _INTEGERS: Final = {8: "char", 16: "short", 32: "int", 64: "long"}
 _TAKEN_STEMS: Final = frozenset({"as", "cl", "CL", "do", "FP", "if", "M_"})
 
@@ -40,7 +42,9 @@ class Types:
         return ("" if dtype.is_signed else "u") + _INTEGERS[self.bits(dtype)] + lanes
 
     def stored(self, dtype: DType) -> str:
-        return self.name(dtype.unsigned if dtype.is_bool else dtype)
+        return (
+            HALF_BITS if dtype is FLOAT16 else self.name(dtype.unsigned if dtype.is_bool else dtype)
+        )
 
     def mask_for(self, dtype: DType) -> str:
         """The type of a comparison of such vectors, which is also what `select` needs."""
