@@ -218,7 +218,9 @@ class Expressions:
             self.helpers[name] = f"static {wide} {name}({bits} x) {{\n  {body}\n}}\n"
         else:
             name = f"into_half{lanes}"
-            body = f"{bits} y;\n  vstore_half{lanes}(x, 0, (__private half*)&y);\n  return y;"
+            # The first value is never used. Without it, PoCL 3.0 lets the work-items share `y`.
+            body = f"{bits} y = convert_ushort{lanes}(as_uint{lanes}(x));\n  "
+            body += f"vstore_half{lanes}(x, 0, (__private half*)&y);\n  return y;"
             self.helpers[name] = f"static {bits} {name}({wide} x) {{\n  {body}\n}}\n"
         return self._apply(name, value)
 
