@@ -68,8 +68,9 @@ def _from_bits(bits: Expr, dtype: DType) -> Expr:
 
 def _from_float16(bits: Expr) -> Expr:
     magnitude = (bits & 0x7FFF) << 13
-    # Multiplying moves the exponent's bias from 15 to 127, and normalizes a subnormal.
-    finite = reinterpret(reinterpret(magnitude, FLOAT32) * 2.0**112, UINT32)
+    # The exponent's bias moves from 15 to 127. A subnormal gets a leading 1, and then loses it.
+    subnormal = reinterpret(reinterpret(magnitude + (113 << 23), FLOAT32) - 2.0**-14, UINT32)
+    finite = select(less(magnitude, 0x0400 << 13), subnormal, magnitude + (112 << 23))
     result = select(less(magnitude, 0x7C00 << 13), finite, magnitude | 0x7F800000)
     return reinterpret(result | (bits & 0x8000) << 16, FLOAT32)
 

@@ -8,7 +8,7 @@ from itertools import takewhile
 from typing import Final
 
 from tecc.arith.poly import Poly
-from tecc.codegen.opencl.syntax import ATOM, HALF_BITS, TERNARY, UNARY, Types, safe_name
+from tecc.codegen.opencl.syntax import ATOM, TERNARY, UNARY, Types, safe_name
 from tecc.errors import InternalError
 from tecc.ir import expr as e
 from tecc.ir.dtypes import FLOAT16, INDEX, DType, Kind
@@ -16,6 +16,7 @@ from tecc.ir.names import Names
 from tecc.ir.operators import COMPARISONS, Op
 from tecc.ir.printer import MIRRORED, Text
 from tecc.ir.walk import postorder
+from tecc.lowering.small_floats import convert_by_bits
 
 _PRECEDENCE: Final = {
     **{Op.OR: 3, Op.XOR: 4, Op.AND: 5, Op.EQ: 6, Op.NE: 6, Op.LT: 7, Op.LE: 7},
@@ -211,17 +212,17 @@ class Expressions:
         if is_unread_half and isinstance(value, e.Load) and self._suits_built_in(value):
             place = self._place(value.buffer, value.indices[0], "half")
             return Text(f"vload_half{lanes}({place})", ATOM)
-        bits, wide = f"ushort{lanes}" if lanes else HALF_BITS, f"float{lanes}"
-        if value.dtype.is_small_float:
-            name = f"from_half{lanes}"
-            body = f"return vload_half{lanes}(0, (const __private half*)&x);"
-            self.helpers[name] = f"static {wide} {name}({bits} x) {{\n  {body}\n}}\n"
-        else:
-            name = f"into_half{lanes}"
-            # The first value is never used. Without it, PoCL 3.0 lets the work-items share `y`.
-            body = f"{bits} y = convert_ushort{lanes}(as_uint{lanes}(x));\n  "
-            body += f"vstore_half{lanes}(x, 0, (__private half*)&y);\n  return y;"
-            self.helpers[name] = f"static {bits} {name}({wide} x) {{\n  {body}\n}}\n"
+        # The built-ins convert only through memory, and PoCL 3.0 gets that wrong for a variable.
+        name = f"{'from' if value.dtype.is_small_float else 'into'}_half{lanes}"
+        if name not in self.helpers:
+            x, lines = e.Var("x", value.dtype), list[str]()
+            body = Expressions(self.types, lambda line: lines.append(f"  {line}\n"), self.helpers)
+            body.named[x] = Text("x", ATOM)
+            result = convert_by_bits(e.Cast(x, node.dtype), has_float16=False)
+            body.prepare([result])
+            header = f"static {self.types.name(node.dtype)} {name}({self.types.name(x.dtype)} x)"
+            returned = f"  return {body.texts[result].text};\n"
+            self.helpers[name] = f"{header} {{\n{''.join(lines)}{returned}}}\n"
         return self._apply(name, value)
 
     def _pointer(self, buffer: e.Buffer, element: str | None = None) -> str:
