@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import linecache
 import os
 import sys
 from types import FrameType
 from typing import NamedTuple
 
-_PACKAGE = os.path.dirname(__file__) + os.sep
+_NOT_THE_USERS = os.path.dirname(__file__) + os.sep, contextlib.__file__
 
 
 class Origin(NamedTuple):
@@ -34,7 +35,7 @@ NOWHERE = Origin()
 def here(subject: str = "") -> Origin:
     """Return the innermost line of user code on the call stack."""
     frame: FrameType | None = sys._getframe(1)
-    while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+    while frame is not None and frame.f_code.co_filename.startswith(_NOT_THE_USERS):
         frame = frame.f_back
     if frame is None:
         return Origin(subject)

@@ -46,6 +46,10 @@ def build(
         functions = [lowered._for(machine) for lowered in _lowered(inputs, args)]
     else:
         functions = [run_passes(first_nest(inputs, args, name, binds, checks), machine)]
+    for function in functions:
+        if not function.outputs:
+            problem = f"no argument of '{function.name}' is computed, so a call would give nothing"
+            raise BuildError(problem, "list the outputs among the arguments too: [A, B, C]")
     hosts = [host_program(function, context_of(function, machine)) for function in functions]
     return _for_opencl(functions, hosts) if machine.is_gpu else _for_cpu(functions, hosts, machine)
 

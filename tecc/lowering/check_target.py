@@ -22,7 +22,7 @@ def check_target(body: Stmt, context: Context) -> Stmt:
     for stmt in walk(body):
         if context.target.is_gpu:
             _check_for_gpu(stmt)
-        elif isinstance(stmt, For) and stmt.kind in (*GRID, LoopKind.VIRTUAL):
+        elif isinstance(stmt, For) and stmt.kind in GRID:
             raise ScheduleError(
                 f"the loop is bound to {stmt.kind}, but the target is a CPU",
                 'build for "opencl", or use parallel instead of bind',

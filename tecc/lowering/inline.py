@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Final
-
 from tecc.arith.facts import Facts
 from tecc.arith.simplify import simplify
 from tecc.errors import Origin, ScheduleError
 from tecc.ir.expr import Buffer, Expr, Load
 from tecc.ir.walk import substituter
+from tecc.lang.declare import MAX_NODES
 from tecc.lang.tensor import Body
 from tecc.schedule.layout import View
 from tecc.schedule.schedule import Schedule
-
-MAX_NODES: Final = 200_000
 
 
 class Inliner:

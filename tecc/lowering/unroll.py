@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Final
 
 from tecc.arith.facts import Facts
@@ -9,11 +10,12 @@ from tecc.errors import ScheduleError
 from tecc.ir.expr import Const, const
 from tecc.ir.printer import show
 from tecc.ir.stmt import Evaluate, For, LoopKind, Prefetch, Stmt, Store, block
-from tecc.ir.walk import children
+from tecc.ir.walk import children, own_exprs, postorder
 from tecc.lowering.context import Context, map_children_with_facts
 from tecc.lowering.tidy import iteration
 
 MAX_UNROLLED_STATEMENTS: Final = 8192
+MAX_UNROLLED_OPERATIONS: Final = 250_000
 
 
 def unroll_loops(body: Stmt, context: Context) -> Stmt:
@@ -31,22 +33,35 @@ def _unroll(stmt: Stmt, facts: Facts) -> Stmt:
         )
     # Outermost first: fixing the variable can make an inner extent constant.
     copies: list[Stmt] = []
-    size = unrolled_size(stmt)
+    expected, each = unrolled_size(stmt), unrolled_size(stmt.body)
+    _check_size(stmt, unrolled_size(stmt, _operations), MAX_UNROLLED_OPERATIONS, "operations")
     for value in range(stmt.start.value, stmt.stop.value):
-        if size > MAX_UNROLLED_STATEMENTS:
-            raise ScheduleError(
-                f"unrolling this loop gives more than {MAX_UNROLLED_STATEMENTS} statements",
-                f"split '{stmt.var.name}' and unroll only the inner axis",
-                stmt.origin,
-            )
+        _check_size(stmt, expected, MAX_UNROLLED_STATEMENTS, "statements")
         copies.append(_unroll(iteration(stmt, const(value), facts), facts))
-        size += unrolled_size(copies[-1]) - unrolled_size(stmt.body)
+        expected += unrolled_size(copies[-1]) - each
     return block(copies)
 
 
-def unrolled_size(stmt: Stmt) -> int:
-    """Count the stores that there will be once constant loops are unrolled."""
-    size = isinstance(stmt, Store | Evaluate | Prefetch) + sum(map(unrolled_size, children(stmt)))
+def _check_size(loop: For, size: int, limit: int, unit: str) -> None:
+    if size > limit:
+        raise ScheduleError(
+            f"unrolling this loop gives more than {limit} {unit}",
+            f"split '{loop.var.name}' and unroll only the inner axis",
+            loop.origin,
+        )
+
+
+def _has_effect(stmt: Stmt) -> int:
+    return isinstance(stmt, Store | Evaluate | Prefetch)
+
+
+def _operations(stmt: Stmt) -> int:
+    return len(postorder(own_exprs(stmt)))
+
+
+def unrolled_size(stmt: Stmt, weigh: Callable[[Stmt], int] = _has_effect) -> int:
+    """Add up the weights of the statements that there will be once constant loops are unrolled."""
+    size = sum(unrolled_size(child, weigh) for child in children(stmt))
     if isinstance(stmt, For) and stmt.kind is LoopKind.UNROLLED and isinstance(stmt.stop, Const):
-        return size * max(int(stmt.stop.value), 0)
-    return size
+        size *= max(int(stmt.stop.value), 0)
+    return size + weigh(stmt)

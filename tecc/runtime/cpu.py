@@ -26,7 +26,7 @@ from tecc.runtime.signature import MAX_DETAILS, Param, Signature
 _Details: Final = ctypes.c_int64 * MAX_DETAILS
 _NativeEntry: Final = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p)
 _METH_FASTCALL, _NPY_ALIGNED, _NPY_WRITEABLE = 0x80, 0x100, 0x400
-_MOST_FAST_PARAMS: Final = 256  # Their descriptors go on the stack.
+_MOST_FAST_PARAMS: Final = 128  # Their descriptors go on the stack.
 _PYTHON_SYMBOLS: Final = (
     *("PyTuple_GetItem", "PyBytes_AsString", "PyLong_AsLongLongAndOverflow", "PyFloat_AsDouble"),
     *("PyEval_SaveThread", "PyEval_RestoreThread", "PyObject_Vectorcall", "PyObject_CallFunction"),

@@ -11,8 +11,8 @@
 ; log2 of the item size, required NumPy flags, lowest and highest integer
 %ndarray = type { ptr, i32, ptr, ptr, ptr, ptr, i32 }
 ; NumPy's fields after the header: data, rank, shape, strides, base, dtype, flags
-%tensor = type { ptr, i32, i32, i32, i32, ptr, ptr, i64, [24 x i64] }
-; a DLTensor, then room for its strides
+%tensor = type { ptr, i32, i32, i32, i32, ptr, ptr, i64, [24 x i64], [24 x i64] }
+; a DLTensor, then room for its strides and its shape: another thread may reshape the array
 
 declare ptr @PyTuple_GetItem(ptr, i64)
 declare ptr @PyBytes_AsString(ptr)
@@ -170,7 +170,8 @@ entry:
   br i1 %is_plain, label %fill, label %decline
 fill:
   %data = extractvalue %ndarray %array, 0
-  %shape = extractvalue %ndarray %array, 2
+  %own_shape = extractvalue %ndarray %array, 2
+  %shape = getelementptr %tensor, ptr %tensor, i64 0, i32 9
   %byte_strides = extractvalue %ndarray %array, 3
   %code.wide = extractvalue %param %param, 2
   %code = trunc i64 %code.wide to i32
@@ -194,6 +195,10 @@ copy:
   %bytes = load i64, ptr %from
   %elements = ashr i64 %bytes, %shift
   store i64 %elements, ptr %to
+  %size.from = getelementptr i64, ptr %own_shape, i32 %i
+  %size.to = getelementptr i64, ptr %shape, i32 %i
+  %size = load i64, ptr %size.from
+  store i64 %size, ptr %size.to
   %following = add i32 %i, 1
   br label %next
 accept:

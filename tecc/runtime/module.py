@@ -95,6 +95,8 @@ class Module:
         A batch has `number` calls, or more if it would be shorter than `min_repeat_ms`.
         """
         function = self.get_function(func_name)
+        if not isinstance(dev, Device):
+            raise ArgumentError(f"{dev!r} is not a device", "pass tecc.cpu(0) or tecc.opencl(0)")
         if number < 1 or repeat < 1:
             raise ArgumentError("there is nothing to time", "make number and repeat 1 or more")
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from tecc.arith.facts import Facts
+from tecc.arith.simplify import simplify
 from tecc.ir.build import all_of, at_least, both, load, maximum, select
 from tecc.ir.expr import TRUE, ZERO, Expr, Load, Var
 from tecc.ir.walk import load_rewriter, substituter
@@ -69,9 +70,7 @@ def factor_reduction(stage: Stage, axis: Axis, position: int) -> ComputeOp:
         relations, dict(zip(reduction.axes, reduction.extents, strict=True)), facts
     )
     _require_rectangular(stage, reduction, axis, extents[axis])
-    count = extents[axis]
-    if not facts.holds(at_least(count, 0)):
-        count = maximum(count, 0)
+    count = simplify(maximum(extents[axis], 0), facts)
 
     own = [Axis(old.name, size) for old, size in sizes.items()]
     own.insert(position, Axis(axis.name, count))

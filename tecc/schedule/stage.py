@@ -393,6 +393,8 @@ class Stage:
         return int(value)
 
     def parse_scope(self, scope: str) -> Scope:
+        if scope == "warp":  # OpenCL has no warps, and shared memory serves the same readers.
+            return Scope.SHARED
         if scope not in list(Scope):
             raise self.error(f"{scope!r} is not a scope", "use 'global', 'shared' or 'local'")
         return Scope(scope)

@@ -114,7 +114,7 @@ def test_scatter_checks_its_stores():
 
 def test_a_parallel_scatter_is_refused():
     P, V, S = scatter_add("parallel")
-    with pytest.raises(tecc.ScheduleError, match="not independent: one may write S"):
+    with pytest.raises(tecc.ScheduleError, match=r"test_extern.py:\d+: .* one may write S"):
         tecc.build(tecc.create_schedule(S.op), [P, V, S])
 
 

@@ -46,3 +46,49 @@ def test_the_limit_on_loop_depth():
     B = tecc.compute((), lambda: tecc.sum(1, axes), name="B")
     with refused(tecc.ScheduleError, "stage 'B'", "the limit is 64"):
         tecc.lower(tecc.create_schedule(B.op), [B])
+
+
+def test_the_limit_on_the_size_of_an_expression():
+    A = tecc.placeholder((2,), "int32")
+    with refused(tecc.ExpressionError, "stage 'B'", "the limit is 50000"):
+        tecc.compute((2,), lambda i: sum(A[i] for _ in range(50_001)), name="B")
+
+
+def test_the_limit_on_inlining():
+    tensors = [tecc.placeholder((2**30,), "int32")]
+    for level in range(29, 0, -1):
+        tensors.append(
+            tecc.compute((2**level,), lambda i: tensors[-1][2 * i] + tensors[-1][2 * i + 1])
+        )
+    s = tecc.create_schedule(tensors[-1].op)
+    for tensor in tensors[1:-1]:
+        s[tensor].compute_inline()
+    with refused(tecc.ScheduleError, "more than 50000 nodes once it is inlined"):
+        tecc.lower(s, [tensors[0], tensors[-1]])
+
+
+def test_the_limit_on_unrolling_a_long_expression():
+    A = tecc.placeholder((1000,), "int32")
+    B = tecc.compute((1000,), lambda i: sum(A[i] for _ in range(1000)), name="B")
+    s = tecc.create_schedule(B.op)
+    s[B].unroll(B.op.axis[0])
+    with refused(tecc.ScheduleError, "more than 250000 operations", line=".unroll("):
+        tecc.lower(s, [A, B])
+
+
+def test_a_chain_with_each_stage_attached_to_the_next():
+    s, earlier, last = chain(400)
+    for tensor, consumer in zip(earlier, [*earlier[1:], last], strict=True):
+        s[tensor].compute_at(s[consumer], consumer.op.axis[0])
+    check(s, {}, last, [400, 401])
+
+
+def test_temporaries_leave_the_stack_when_their_total_is_too_large():
+    parts = [tecc.compute((2, 8192), lambda i, j: i + j) for _ in range(8)]
+    total = tecc.compute((2, 8192), lambda i, j: sum(part[i, j] for part in parts))
+    s = tecc.create_schedule(total.op)
+    for part in parts:
+        s[part].compute_at(s[total], total.op.axis[0])
+    text = str(tecc.lower(s, [total]))
+    assert (text.count("'local'"), text.count("'heap'")) == (3, 5)
+    assert tecc.check(s, [total]) == 1

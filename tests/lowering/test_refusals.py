@@ -37,3 +37,37 @@ def test_the_error_names_the_stage_the_line_and_the_remedy(primitive):
         s[T].bind(T.op.axis[1], THREAD)
     with refused(tecc.ScheduleError, *phrases, line=f".{primitive}("):
         tecc.build(s, [A, B], target)
+
+
+def test_a_barrier_that_some_threads_would_miss():
+    A = tecc.placeholder((8,), name="A")
+
+    def prefix_sum(i):
+        k = tecc.reduce_axis((0, i + 1), "k")
+        return tecc.sum(A[k], axis=k)
+
+    B = tecc.compute((8,), prefix_sum, name="B")
+    s = tecc.create_schedule(B.op)
+    cache = s.cache_read(A, "shared", [B])
+    s[B].bind(B.op.axis[0], tecc.thread_axis("threadIdx.x"))
+    s[cache].compute_at(s[B], B.op.reduce_axis[0])
+    with refused(tecc.ScheduleError, "stage 'B', axis 'k'", "unequally often"):
+        tecc.build(s, [A, B], "opencl")
+
+
+def test_a_function_needs_an_output():
+    A = tecc.placeholder((8,), name="A")
+    B = tecc.compute((8,), lambda i: A[i], name="B")
+    with refused(tecc.BuildError, "a call would give nothing"):
+        tecc.build(tecc.create_schedule(B.op), [A])
+
+
+def test_virtual_threads_are_not_refused_on_a_cpu():
+    A = tecc.placeholder((tecc.var("n"),), name="A")
+    B = tecc.compute(A.shape, lambda i: A[i] * 2, name="B")
+    s = tecc.create_schedule(B.op)
+    cache = s.cache_read(A, "warp", [B])
+    virtual, rest = s[B].split(B.op.axis[0], nparts=3)
+    s[B].bind(virtual, tecc.thread_axis("vthread"))
+    s[cache].compute_at(s[B], rest)
+    assert tecc.check(s, [A, B]) == 11
