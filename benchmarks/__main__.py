@@ -9,7 +9,7 @@ from typing import Final
 from rich.console import Console
 from threadpoolctl import threadpool_limits
 
-from benchmarks import build, call, functions, gemm, lowering, opencl, parallel, startup
+from benchmarks import build, call, functions, gemm, lowering, opencl, parallel, proofs, startup
 from benchmarks.measure import Effort, Workload, measure
 from benchmarks.table import table
 from tecc.runtime.pool import thread_count
@@ -22,6 +22,7 @@ SUITES: Final[dict[str, Callable[[], Iterator[Workload]]]] = {
     "build": build.workloads,
     "import": startup.workloads,
     "lowering": lowering.workloads,
+    "proofs": proofs.workloads,
     "opencl": opencl.workloads,
     "launch": opencl.launches,
 }

@@ -34,6 +34,8 @@ class Contestant:
     """How many operations one `run` stands for."""
     times_itself: bool = False
     """Whether `run` returns the seconds that count."""
+    runs_once: bool = False
+    """Whether one `run` makes a timing, because most of its time does not count."""
 
 
 @dataclass(frozen=True)
@@ -95,6 +97,8 @@ def measure(workload: Workload, effort: Effort) -> Result:
 def _count(contestant: Contestant, seconds: float) -> int:
     """How many runs fill about `seconds`."""
     count = 1
+    if contestant.runs_once:
+        return count
     while (elapsed := _time(contestant, count)) < seconds / 4:
         count *= 4
     return max(1, round(count * seconds / elapsed))

@@ -10,10 +10,12 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple, TypeGuard
 
 from tecc.arith import isl
+from tecc.arith.extremes import lowest
 from tecc.arith.facts import Facts
+from tecc.arith.poly import inequalities
 from tecc.arith.simplify import simplify
 from tecc.errors import BoundsError, Origin
-from tecc.ir.build import all_of, at_least, both, flat_size, less, negate
+from tecc.ir.build import all_of, at_least, both, conjuncts, flat_size, less, negate
 from tecc.ir.expr import FALSE, TRUE, ZERO, Address, Expr, Fault, Load, Message, Select, Var, const
 from tecc.ir.printer import show, show_shape
 from tecc.ir.stmt import Assert
@@ -30,18 +32,25 @@ class Domain(NamedTuple):
     axes: tuple[Var, ...]
     condition: Expr
     facts: Facts
+    box: dict[Var, tuple[Expr, Expr]] | None = None
+    """The start and the stop of each axis, if the points are all their combinations."""
 
     def along(self, var: Var, begin: Expr, extent: Expr) -> Domain:
         inside = both(at_least(var, begin), less(var, begin + extent))
         facts = self.facts.in_loop(var, begin, begin + extent)
-        return Domain((*self.axes, var), both(self.condition, inside), facts)
+        end = begin + extent
+        box = None if self.box is None else {**self.box, var: (begin, end)}
+        is_fixed = not end.reads and end.vars.isdisjoint(self.axes)
+        return Domain(
+            (*self.axes, var), both(self.condition, inside), facts, box if is_fixed else None
+        )
 
 
 def size_domain(tensors: Iterable[Tensor], *, memory_is_fixed: bool) -> Domain:
     """Return the domain with no loops, in which no size of these tensors is negative."""
     sizes = dict.fromkeys(size for tensor in tensors for size in tensor.buffer.shape if size.vars)
     natural = all_of(at_least(size, 0) for size in sizes)
-    return Domain((), natural, Facts(memory_is_fixed=memory_is_fixed).assuming(natural))
+    return Domain((), natural, Facts(memory_is_fixed=memory_is_fixed).assuming(natural), {})
 
 
 def domains(op: ComputeOp, body: Body, first_row: Expr = ZERO) -> tuple[Domain, Domain]:
@@ -88,11 +97,30 @@ def holds_throughout(claim: Expr, reached: Expr, domain: Domain) -> bool:
 def _exceptions(claim: Expr, reached: Expr, domain: Domain) -> isl.Solutions:
     """Find the points of the domain that are reached, but at which `claim` is false."""
     claim = simplify(claim, domain.facts)
-    if claim is not TRUE:
-        reached = simplify(reached, domain.facts)
-        if reached is not FALSE and simplify(claim, domain.facts.assuming(reached)) is not TRUE:
-            return isl.solve(all_of((domain.condition, reached, negate(claim))), domain.axes)
-    return isl.Solutions(FALSE, {})
+    reached = FALSE if claim is TRUE else simplify(reached, domain.facts)
+    if reached is FALSE or simplify(claim, domain.facts.assuming(reached)) is TRUE:
+        return isl.Solutions(FALSE, {})
+    # A failure that does not depend on the sizes still goes to isl, for its example.
+    if reached is TRUE and (fails := _fails_at_a_corner(claim, domain)) and fails is not TRUE:
+        return isl.Solutions(fails, {})
+    return isl.solve(all_of((domain.condition, reached, negate(claim))), domain.axes)
+
+
+def _fails_at_a_corner(claim: Expr, domain: Domain) -> Expr | None:
+    """A linear inequality holds throughout a box if it holds at the worst corner."""
+    if domain.box is None or claim.reads:
+        return None
+    corners = []
+    for part in conjuncts(claim):
+        polys = inequalities(part) or []
+        lines = [poly.linear_in(var) for poly in polys for var in domain.box]
+        is_linear = len(polys) == 1 and all(line and line[0].constant is not None for line in lines)
+        worst = lowest(polys[0], domain.box, Facts()) if is_linear else None
+        if worst is None:
+            return None
+        corners.append(at_least(worst.expr(), 0))
+    has_points = all_of(less(start, stop) for start, stop in domain.box.values())
+    return simplify(both(has_points, negate(all_of(corners))))
 
 
 class ReadChecker:

@@ -120,10 +120,13 @@ def _add_loop(
         loop.extent = simplify(maximum(extent, 1), facts)
     if loop.is_launched:
         _launch(plan, loop, twin)
-    elif loop.repeats and (depth := loop.depth + 1) > MAX_LOOP_DEPTH:
-        problem = f"this loop is nested {depth} deep, and the limit is {MAX_LOOP_DEPTH}"
+    elif loop.repeats:
+        # An attached stage brings a block and guards of its own, and passes recurse over those too.
+        is_first = plan.site is not None and not any(x.repeats for x in plan.loops)
+        loop.depth += 1 + is_first
+    if loop.depth > MAX_LOOP_DEPTH:
+        problem = f"this loop is nested {loop.depth} deep, and the limit is {MAX_LOOP_DEPTH}"
         raise ScheduleError(problem, "fuse some loops, or compute a stage at the root", mark.origin)
-    loop.depth += loop.repeats
     if loop.is_launched or loop.repeats:
         loop.facts = facts.in_loop(var, ZERO, loop.extent)
     plan.loops.append(loop)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import takewhile
 
 from tecc.arith.extremes import highest
 from tecc.arith.poly import inequalities
@@ -23,7 +24,10 @@ def nest(loops: Sequence[Loop], guards: Sequence[Expr], body: Stmt, *, attach: b
     A guard also skips the stages attached inside it, which exist only to feed `body`. But it never
     goes around a barrier, which every thread must reach.
     """
-    floor = max((i for i, x in enumerate(loops) if attach and _runs_whole(x)), default=-1)
+    unguarded = [i for i, loop in enumerate(loops) if _runs_whole(loop)]
+    # Guards go around attached stages only together with a loop, which bounds the nesting.
+    unguarded += [i for i, x in enumerate(takewhile(lambda x: not x.repeats, loops)) if x.attached]
+    floor = max(unguarded, default=-1) if attach else -1
     placed: defaultdict[int, list[Expr]] = defaultdict(list)
     for guard in guards:
         levels = [i for i, loop in enumerate(loops) if loop.var in guard.vars]

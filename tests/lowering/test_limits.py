@@ -1,5 +1,7 @@
 """Large programs work or meet a stated limit. None meets Python's recursion limit."""
 
+import itertools
+
 import pytest
 
 import tecc
@@ -92,3 +94,19 @@ def test_temporaries_leave_the_stack_when_their_total_is_too_large():
     text = str(tecc.lower(s, [total]))
     assert (text.count("'local'"), text.count("'heap'")) == (3, 5)
     assert tecc.check(s, [total]) == 1
+
+
+@pytest.mark.parametrize("length", [31, 32])
+def test_stages_nested_up_to_the_limit_on_loop_depth(length):
+    n = tecc.var("n")
+    tensors = [tecc.placeholder((n,), "int32")]
+    for level in range(1, length + 2):
+        tensors.append(tecc.compute((n - level,), lambda i: tensors[-1][i] + tensors[-1][i + 1]))
+    s = tecc.create_schedule(tensors[-1].op)
+    for tensor, consumer in itertools.pairwise(tensors[1:]):
+        s[tensor].compute_at(s[consumer], consumer.op.axis[0])
+    if length == 31:
+        assert str(tecc.lower(s, [tensors[0], tensors[-1]])).count("for ") >= 32
+    else:
+        with refused(tecc.ScheduleError, "nested 65 deep"):
+            tecc.lower(s, [tensors[0], tensors[-1]])

@@ -55,7 +55,7 @@ MISTAKES = {
     "reorder": (lambda s: s[C].reorder(i, i), "stage 'C'", "twice"),
     "compute_inline": (lambda s: s[C].compute_inline(), "stage 'C'", "cache_write"),
     "rfactor": (lambda s: s.rfactor(C, i), "stage 'C', axis 'i'", "reduce_axis"),
-    "cache_read": (lambda s: s.cache_read(A, "warp", [C]), "'warp' is not a scope"),
+    "cache_read": (lambda s: s.cache_read(A, "texture", [C]), "'texture' is not a scope"),
     "transform_layout": (lambda s: s[T].transform_layout(lambda i, j: [i + j]), "stage 'T'"),
 }
 
