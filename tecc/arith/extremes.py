@@ -41,7 +41,7 @@ class _Bounder:
         return atom.reads or not atom.vars.isdisjoint(self.running)
 
     def bound(self, index: Poly, upper: bool) -> Poly | None:
-        if not index.is_tame:
+        if not self.facts.is_exact(index):
             return None
         total = Poly.of(0)
         for monomial, coefficient in index.terms.items():

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Final
 
 from tecc.arith.intervals import (
@@ -23,6 +23,7 @@ from tecc.arith.intervals import (
 )
 from tecc.arith.poly import Poly, inequalities
 from tecc.ir.build import conjuncts, negate
+from tecc.ir.dtypes import INT64
 from tecc.ir.expr import Binary, Expr, Select, Var
 from tecc.ir.operators import Op
 from tecc.ir.walk import postorder
@@ -68,6 +69,12 @@ class Facts:
             facts._add(end - Poly.of(start) - 1)
         return facts
 
+    def with_wide_scalars(self, scalars: Iterable[Var]) -> Facts:
+        """Return the facts where these variables are data, and may take any 64-bit value."""
+        facts = self._copy()
+        facts._ranges.update(dict.fromkeys(scalars, INT64.limits))
+        return facts
+
     def assuming(self, condition: Expr) -> Facts:
         """Return the facts where `condition` holds."""
         facts = self._copy()
@@ -88,7 +95,7 @@ class Facts:
     def _add(self, poly: Poly) -> None:
         poly = poly.tightened()
         atoms = poly.atoms
-        if not atoms or not poly.is_tame:
+        if not atoms or not self.is_exact(poly):
             return
         if not self._memory_is_fixed and any(atom.reads for atom in atoms):
             return
@@ -140,7 +147,8 @@ class Facts:
 
     def is_exact(self, poly: Poly) -> bool:
         """Whether the machine's value of `poly` is its true value, so that order can be trusted."""
-        return poly.is_tame and not may_wrap(self.interval(poly))
+        intervals = [self.interval(poly), *map(self.interval_of, poly.atoms)]
+        return poly.is_tame and not any(map(may_wrap, intervals))
 
     def holds(self, condition: Expr) -> bool:
         """Whether a condition is known to be true."""
@@ -178,6 +186,8 @@ class Facts:
         if low >= 0 or high < 0 or self._steps_left < 0:
             return bool(low >= 0)
         atoms = goal.atoms
+        if any(may_wrap(self.interval_of(atom)) for atom in atoms):
+            return False
         atom = self.innermost(atoms)
         if any(self._eliminate(goal, atom, fact) for fact in self._inequalities.get(atom, ())):
             return True
@@ -223,7 +233,7 @@ class Facts:
                 yield from (a - value, b - value)
             elif atom.op is Op.MAX:
                 yield from (value - a, value - b)
-            elif atom.op is Op.FLOORDIV and self.interval(b)[0] > 0 and a.is_tame:
+            elif atom.op is Op.FLOORDIV and self.interval(b)[0] > 0 and self.is_exact(a):
                 yield from (a - b * value, b * value + b - 1 - a)
             elif atom.op is Op.FLOORMOD and self.interval(b)[0] > 0:
                 yield b - 1 - value

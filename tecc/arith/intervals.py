@@ -40,9 +40,11 @@ def node_interval(node: Expr, operands: Sequence[Interval]) -> Interval:
     if node.dtype.is_float:
         return EVERYTHING
     low, high = _unwrapped(node, operands) if operands or isinstance(node, Const) else EVERYTHING
-    if node.dtype.kind is Kind.INDEX:
-        return EVERYTHING if may_wrap((low, high)) else (low, high)
     lowest, highest = node.dtype.limits
+    # A size has no bound, yet is taken not to wrap. What comes from data has no such claim.
+    is_size = node.dtype.kind is Kind.INDEX and not isinstance(node, Cast)
+    if is_size and not any(map(may_wrap, [(low, high), *operands])):
+        return low, high
     return (low, high) if lowest <= low and high <= highest else (lowest, highest)
 
 

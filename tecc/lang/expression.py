@@ -328,7 +328,8 @@ def operate(op: Op, left: Value, right: Value) -> Expression:
         if op in (Op.MIN, Op.MAX):
             return operate(Op.AND if op is Op.MIN else Op.OR, a, b)
         dtype = INT32
-    if op in COMPARISONS and _is_positional(a, b, dtype):
+    is_wide_data = any(x.exact is None and x.node.dtype.bits == 64 for x in (a, b))
+    if op in COMPARISONS and _is_positional(a, b, dtype) and not is_wide_data:
         x, y = (side.cast(INT64).as_index() for side in (a, b))
         return Expression(build.fold(Binary(op, x, y)))
     node = build.fold(Binary(op, a.promoted(dtype), b.promoted(dtype)))

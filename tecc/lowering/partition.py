@@ -107,6 +107,7 @@ class _Partitioner(NamedTuple):
         starts, stops, kept = [loop.start], [loop.stop], []
         for part in conjuncts(guard.condition):
             polys = None if part.reads or part.vars & self.lanes else inequalities(part)
+            polys = polys if polys and all(map(facts.is_exact, polys)) else None
             lows, highs, others = _solve(polys or [], loop.var)
             starts, stops = starts + lows, stops + highs
             kept += [part] if others or not polys else []
@@ -118,6 +119,8 @@ class _Partitioner(NamedTuple):
         facts = facts.in_loop(loop.var, loop.start, loop.stop)
         found: dict[Poly, None] = {}
         for poly, inner, known in _likely(loop.body, loop.var, (), facts):
+            if not known.is_exact(poly):
+                continue
             used = [x for x in inner if poly.uses((x.var,))]
             # The innermost long loop takes a condition: one partition is then enough for it.
             if poly.uses(self.lanes) or any(_is_long(x) and poly.linear_in(x.var) for x in used):

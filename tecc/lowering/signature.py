@@ -10,6 +10,7 @@ from tecc.arith.poly import Poly
 from tecc.arith.simplify import simplify
 from tecc.errors import BuildError
 from tecc.ir.build import all_of, at_least, at_most, maximum
+from tecc.ir.dtypes import INT64
 from tecc.ir.expr import ONE, TRUE, Buffer, Expr, Var, const
 from tecc.ir.printer import show, show_shape
 from tecc.ir.stmt import Assert, Function, Scalar
@@ -26,7 +27,9 @@ def entry_facts(params: Sequence[Buffer | Scalar], requirements: Sequence[Assert
     sizes = dict.fromkeys(size for p in params if isinstance(p, Buffer) for size in p.shape)
     conditions = [at_least(size, 0) for size in sizes]
     conditions += [r.condition for r in requirements if not _divides(r.condition)]
-    return Facts().assuming(all_of(conditions))
+    in_sizes = {var for condition in conditions for var in condition.vars}
+    wide = [p.var for p in params if isinstance(p, Scalar) and p.dtype is INT64]
+    return Facts().with_wide_scalars(set(wide) - in_sizes).assuming(all_of(conditions))
 
 
 def _divides(condition: Expr) -> bool:

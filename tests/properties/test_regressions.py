@@ -149,3 +149,21 @@ def test_float16_across_threads():
     _a1, _a2, _a3, a4 = s[T1].leaf_iter_vars
     s[T1].bind(a4, tecc.thread_axis("threadIdx.z"))
     compare(s, [A1], [T1], "opencl")
+
+
+@pytest.mark.parametrize("target", ["llvm", "opencl"])
+@pytest.mark.parametrize("limit", [-(2**63), -(2**63) + 1, 5, 2**63 - 2, 2**63 - 1])
+def test_comparing_axes_with_extreme_64_bit_values(target, limit):
+    A, x = tecc.placeholder((21,), "int64", "A"), tecc.var("x", "int64")
+
+    def bits(i):
+        tests = [A[i] < tecc.if_then_else(i < 9, A[20 - i], x), A[i] + i <= 3, i + 2 < x, x <= i]
+        return sum(tecc.if_then_else(test, 1 << bit, 0) for bit, test in enumerate(tests))
+
+    B = tecc.compute((21,), bits, "B")
+    s = tecc.create_schedule([B])
+    outer, inner = s[B].split(B.op.axis[0], factor=4)
+    s[B].vectorize(inner)
+    if target == "opencl":
+        s[B].bind(outer, tecc.thread_axis("blockIdx.x"))
+    compare(s, [A], [B], target, [{x: limit}])

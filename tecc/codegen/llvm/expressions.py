@@ -150,7 +150,9 @@ class Expressions:
         ramp, limit = (node.a, node.b) if isinstance(node.a, e.Ramp) else (node.b, node.a)
         assert isinstance(ramp, e.Ramp) and isinstance(ramp.stride, e.Const)
         reach = abs(ramp.stride.value) * lanes
-        distance = value(f"sub {self.typed(limit.operands[0])}, {self.of(ramp.base)}")
+        distance = self._intrinsic(
+            "ssub.sat", INDEX, *map(self.typed, (*limit.operands, ramp.base))
+        )
         distance = self._intrinsic("smin", INDEX, f"i64 {distance}", f"i64 {reach}")
         distance = self._intrinsic("smax", INDEX, f"i64 {distance}", f"i64 {-reach}")
         sides = [
