@@ -38,6 +38,8 @@ def pytest_configure(config):
         OCLGRIND_DATA_RACES="1",
         # Few enough to fit in the pipe. A process goes quiet after these, but has failed by then.
         OCLGRIND_MAX_ERRORS="200",
+        # It runs some optimized code on vectors of bools wrongly.
+        OCLGRIND_BUILD_OPTIONS="-cl-opt-disable",
         # pyopencl would otherwise keep the simulator's binaries in the user's cache.
         PYOPENCL_NO_CACHE="1",
     )

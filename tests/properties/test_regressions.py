@@ -167,3 +167,12 @@ def test_comparing_axes_with_extreme_64_bit_values(target, limit):
     if target == "opencl":
         s[B].bind(outer, tecc.thread_axis("blockIdx.x"))
     compare(s, [A], [B], target, [{x: limit}])
+
+
+def test_an_opencl_kernel_that_only_declares_float16():
+    A, k = tecc.placeholder((5,), "float16", "A"), tecc.reduce_axis((0, 4), "k")
+    B = tecc.compute((5, 0), lambda i, j: tecc.sum(A[i], axis=k), "B")
+    s = tecc.create_schedule([B])
+    s[B].bind(k, tecc.thread_axis("threadIdx.y"))
+    s[B].bind(s[B].split(B.op.axis[1], factor=6)[0], tecc.thread_axis("vthread"))
+    compare(s, [A], [B], "opencl")

@@ -27,10 +27,10 @@ def opencl_source(kernels: Sequence[s.Kernel]) -> str:
     header = "#pragma OPENCL FP_CONTRACT OFF\n"
     if any(map(_needs_float64, kernels)):
         header += "#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n"
-    if any(node.dtype.scalar is FLOAT16 for x in kernels for node in postorder(exprs_in(x.body))):
-        header += f"typedef ushort __attribute__((may_alias)) {HALF_BITS};\n"
     helpers: dict[str, str] = {}
     texts = [_Kernel(kernel, helpers).text() for kernel in kernels]
+    if any(HALF_BITS in text for text in texts):
+        header += f"typedef ushort __attribute__((may_alias)) {HALF_BITS};\n"
     return "\n".join([header, *helpers.values(), *texts])
 
 
@@ -68,7 +68,8 @@ def _count(allocation: s.Allocate) -> int:
 
 
 def _needs_float64(kernel: s.Kernel) -> bool:
-    return any(node.dtype.scalar is FLOAT64 for node in postorder(exprs_in(kernel.body)))
+    dtypes = {node.dtype.scalar for node in postorder(exprs_in(kernel.body))}
+    return FLOAT64 in dtypes | {allocation.buffer.dtype for allocation in _allocations(kernel)}
 
 
 class _Kernel:
