@@ -41,7 +41,8 @@ def check(sch: Schedule, args: Sequence[Any], target: str = "llvm", *, seed: int
             except (ArgumentError, BoundsError) as error:
                 refusal = error
                 continue
-            compared += case.run(function, where)
+            case.run(function, where)
+            compared += 1
             break
     if not compared:
         reason = f": {refusal.problem}" if refusal else ""
@@ -82,8 +83,7 @@ class _Case:
         outputs = [tensor for tensor in shapes if tensor not in self.inputs]
         self.expected = dict(zip(outputs, evaluate(outputs, self.inputs), strict=True))
 
-    def run(self, function: Module, where: Device) -> bool:
-        """Return whether the function took these sizes."""
+    def run(self, function: Module, where: Device) -> None:
         values = {**self.inputs, **self.expected}
         padded = {
             x: _Padded(values[x], x in self.inputs) for x in self.args if isinstance(x, Tensor)
@@ -94,13 +94,12 @@ class _Case:
         }
         try:
             function(*(arrays.get(arg, values[arg]) for arg in self.args))
-        except (ArgumentError, BoundsError):
-            return False
+        except (ArgumentError, BoundsError) as error:
+            raise self.failure(f"the call failed, but evaluate did not: {error.problem}") from error
         for tensor, array in arrays.items():
             if not padded[tensor].is_intact():
                 raise self.failure(f"memory beside '{tensor.name}' was overwritten")
             self.compare(tensor, np.asarray(array), values[tensor])
-        return True
 
     def compare(self, tensor: Tensor, actual: Array, expected: Array) -> None:
         differs = actual != expected

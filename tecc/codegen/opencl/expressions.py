@@ -56,13 +56,10 @@ class Expressions:
         self.texts = {}
         for node in nodes:
             text = self.texts[node] = self.named.get(node) or self._node(node)
-            is_cheap = (
-                node in self.named or not node.operands or isinstance(node, e.Ramp | e.Broadcast)
-            )
             is_reused = (
                 node.dtype is INDEX and node in later and node not in parts and not node.reads
             ) and len(node.vars) > 1
-            if not (is_cheap or isinstance(node, e.Address)) and (
+            if not (node in self.named or _is_cheap(node)) and (
                 uses[node] > 1 or is_reused or len(text.text) > _LONGEST_EXPRESSION
             ):
                 self.hold(node)
@@ -238,7 +235,7 @@ class Expressions:
         return "half" if is_half else self.types.stored(buffer.dtype)
 
     def _place(self, buffer: e.Buffer, index: e.Expr, element: str | None = None) -> str:
-        """Return the offset and the pointer that `vload` and `vstore` take."""
+        """Return the offset and the pointer that `vload_half` and `vstore_half` take."""
         pointer = self._pointer(buffer, element)
         if not isinstance(index, e.Ramp):
             return f"{self.bare(index).text}, {pointer}"
@@ -247,7 +244,7 @@ class Expressions:
         )
 
     def _whole_vector(self, access: e.Load) -> str:
-        """An aligned vector is one instruction, where `vload` may be a load for each lane."""
+        """An aligned vector is read or written with one instruction."""
         place = self._place(access.buffer, access.indices[0]).removeprefix("0, ")
         pointer = f"{_SPACES[access.buffer.scope]} {self.types.stored(access.dtype)}*"
         return f"*({pointer.removeprefix('__private ')})({place})"
@@ -269,6 +266,10 @@ class Expressions:
         )
 
     def _lanes(self, vector: e.Expr) -> list[str]:
+        if isinstance(vector, e.Ramp) and vector.stride is e.ONE:
+            # Drivers merge neighbouring elements where they can, but may not inline `vload`.
+            first = self.hold(vector.base)
+            return [first, *(f"{first} + {lane}" for lane in range(1, vector.lanes))]
         name = self.hold(vector)
         return [f"{name}.s{lane:x}" for lane in range(vector.dtype.lanes)]
 
@@ -283,8 +284,6 @@ class Expressions:
             return Text(f"{text.within(7)} != 0", 6) if dtype.is_bool else text
         if self._is_plain(node) and is_aligned(index):
             vector = self._whole_vector(node)
-        elif self._suits_built_in(node) and buffer.dtype is not FLOAT16:
-            vector = f"vload{dtype.lanes}({self._place(buffer, index)})"
         else:
             elements = [self._element(buffer, lane) for lane in self._lanes(index)]
             if mask is not e.TRUE:
@@ -312,19 +311,24 @@ class Expressions:
         data = self.texts[value].text
         if lanes == 1:
             self.line(f"{self._element(buffer, self.bare(index).text)} = {data};")
-        elif is_plain and (
-            is_aligned(index) or (self._suits_built_in(access) and buffer.dtype is not FLOAT16)
-        ):
+        elif is_plain and is_aligned(index):
             data = f"convert_uchar{lanes}(-({data}))" if value.dtype.is_bool else data
-            if is_aligned(index):
-                self.line(f"{self._whole_vector(access)} = {data};")
-            else:
-                self.line(f"vstore{lanes}({data}, {self._place(buffer, index)});")
+            self.line(f"{self._whole_vector(access)} = {data};")
         else:
             guards = [""] * lanes if mask is e.TRUE else [f"if ({on}) " for on in self._lanes(mask)]
             sign = "-" if value.dtype.is_bool else ""
             for guard, at, x in zip(guards, self._lanes(index), self._lanes(value), strict=True):
                 self.line(f"{guard}{self._element(buffer, at)} = {sign}{x};")
+
+
+def _is_cheap(node: e.Expr) -> bool:
+    """Whether a value reads better written out each time than behind a name."""
+    match node:
+        case e.Ramp() | e.Broadcast() | e.Address():
+            return True
+        case e.Binary(Op.MUL, e.Var(), e.Const()):
+            return node.dtype is INDEX
+    return not node.operands
 
 
 def is_aligned(index: e.Expr) -> bool:

@@ -9,7 +9,7 @@ from tecc.codegen.opencl.expressions import Expressions
 from tecc.codegen.opencl.syntax import ATOM, HALF_BITS, Types
 from tecc.errors import InternalError
 from tecc.ir import stmt as s
-from tecc.ir.dtypes import FLOAT16, FLOAT64, INDEX
+from tecc.ir.dtypes import FLOAT64, INDEX
 from tecc.ir.expr import Address, Buffer, Const, Expr, Scope, Var
 from tecc.ir.printer import Text
 from tecc.ir.walk import accesses_in, buffers_written, exprs_in, extern_symbols, postorder, walk
