@@ -11,15 +11,14 @@ from tecc.arith.simplify import simplify
 from tecc.errors import ExpressionError, Origin, here
 from tecc.ir.dtypes import FLOAT32, parse_dtype
 from tecc.ir.expr import Const, Expr, Var
-from tecc.ir.walk import postorder
 from tecc.lang.axis import Axis, AxisVar
 from tecc.lang.expression import Expression, convert, from_index
 from tecc.lang.functions import Variable, checked_name
+from tecc.lang.limits import exceeded_limit
 from tecc.lang.reducers import Reduced
 from tecc.lang.tensor import Body, ComputeOp, PlaceholderOp, Tensor
 
 MAX_RANK: Final = 24
-MAX_NODES: Final = 50_000
 MAX_ELEMENTS: Final = 1 << 50
 
 
@@ -54,8 +53,7 @@ def compute(
             error.origin = error.origin.about(origin.subject)
         raise
     _check_axes(axes, body, origin)
-    if (count := len(postorder(body.exprs()))) > MAX_NODES:
-        problem = f"the expression has {count} nodes, and the limit is {MAX_NODES}"
+    if problem := exceeded_limit(body.exprs()):
         raise ExpressionError(problem, "use tecc.reduce_axis for long sums, or more stages", origin)
     op = ComputeOp(name, origin, axes, body, tag, attrs)
     op.declare([value.dtype for value in body.values], [sizes] * len(body.values))

@@ -9,12 +9,13 @@ from tecc.errors import ExpressionError, Origin, here
 from tecc.ir.dtypes import FLOAT32, parse_dtype
 from tecc.ir.expr import Buffer, Var
 from tecc.ir.stmt import NOTHING, Allocate, For, Free, Stmt, statements
-from tecc.ir.walk import buffers_written, children, loads_in, own_exprs
+from tecc.ir.walk import buffers_written, children, exprs_in, loads_in, own_exprs
 from tecc.lang.axis import AxisVar
 from tecc.lang.buffers import BufferView
 from tecc.lang.declare import checked_shape
 from tecc.lang.functions import checked_name
 from tecc.lang.ir_builder import as_statement
+from tecc.lang.limits import exceeded_limit
 from tecc.lang.tensor import Operation, Tensor
 
 
@@ -75,6 +76,8 @@ def check_statement(
         if buffer in ins:
             problem = f"it writes its input '{buffer.name}'"
             raise ExpressionError(problem, "copy the input to an output, and change that", origin)
+    if excess := exceeded_limit(exprs_in(stmt)):
+        raise ExpressionError(excess, "use the builder's loops, and its let", origin)
     _check_scopes(stmt, {*ins, *outs}, origin)
 
 

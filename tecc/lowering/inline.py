@@ -7,10 +7,12 @@ from tecc.arith.simplify import simplify
 from tecc.errors import Origin, ScheduleError
 from tecc.ir.expr import Buffer, Expr, Load
 from tecc.ir.walk import substituter
-from tecc.lang.declare import MAX_NODES
+from tecc.lang.limits import MAX_NODES, exceeded_limit
 from tecc.lang.tensor import Body
 from tecc.schedule.layout import View
 from tecc.schedule.schedule import Schedule
+
+_STORE_SOME = "store some of its parts as stages"
 
 
 class Inliner:
@@ -28,7 +30,10 @@ class Inliner:
 
     def inline(self, body: Body, origin: Origin) -> Body:
         done: dict[Expr, Expr] = {}
-        return body.map(lambda expr: self._expand(expr, done, origin))
+        body = body.map(lambda expr: self._expand(expr, done, origin))
+        if self.views and (problem := exceeded_limit(body.exprs())):
+            raise ScheduleError(f"once it is inlined, {problem}", _STORE_SOME, origin)
+        return body
 
     def _expand(self, root: Expr, done: dict[Expr, Expr], origin: Origin) -> Expr:
         facts = Facts()
@@ -49,5 +54,5 @@ class Inliner:
             done[pending.pop()] = new[0] if node in meanings else node.with_operands(new)
             if len(done) > MAX_NODES:
                 problem = f"the expression has more than {MAX_NODES} nodes once it is inlined"
-                raise ScheduleError(problem, "store some of its parts as stages", origin)
+                raise ScheduleError(problem, _STORE_SOME, origin)
         return done[root]

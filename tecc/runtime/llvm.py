@@ -5,7 +5,8 @@ from __future__ import annotations
 import itertools
 import os
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cache
 from typing import Any, Final
 
@@ -68,15 +69,32 @@ def _optimized(text: str, machine: Any) -> Any:
 
 
 def emit_object(text: str, target: Target) -> bytes:
-    with lock:
-        machine = _machine(target.triple, target.cpu, target.features)
+    with _generating(text, target) as machine:
         return bytes(machine.emit_object(_optimized(text, machine)))
 
 
 def emit_assembly(text: str, target: Target) -> str:
-    with lock:
-        machine = _machine(target.triple, target.cpu, target.features)
+    with _generating(text, target) as machine:
         return str(machine.emit_assembly(_optimized(text, machine)))
+
+
+@contextmanager
+def _generating(text: str, target: Target) -> Iterator[Any]:
+    """Give the machine that generates code for `target`, made safe for `text`.
+
+    For AVX-512, LLVM 22's peephole pass folds a masked load into an operation with the same mask.
+    A later pass may unfold it without the mask, and it then reads past the end of an array. The
+    option is global, so it is put back for llvmlite's other users.
+    """
+    is_at_risk = target.has("avx512f") and "@llvm.masked.load" in text
+    with lock:
+        if is_at_risk:
+            _binding().set_option("tecc", "-disable-peephole=true")
+        try:
+            yield _machine(target.triple, target.cpu, target.features)
+        finally:
+            if is_at_risk:
+                _binding().set_option("tecc", "-disable-peephole=false")
 
 
 @cache

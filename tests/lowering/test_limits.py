@@ -1,5 +1,6 @@
 """Large programs work or meet a stated limit. None meets Python's recursion limit."""
 
+import functools
 import itertools
 
 import pytest
@@ -110,3 +111,12 @@ def test_stages_nested_up_to_the_limit_on_loop_depth(length):
     else:
         with refused(tecc.ScheduleError, "nested 65 deep"):
             tecc.lower(s, [tensors[0], tensors[-1]])
+
+
+@pytest.mark.parametrize(
+    "step", [lambda x: (x * 3 + 1) % 7, lambda x: tecc.if_then_else(x < 3, x + 1, 0)]
+)
+def test_the_limit_on_nested_indices_and_conditions(step):
+    A = tecc.placeholder((7,))
+    with refused(tecc.ExpressionError, "stage 'B'", "deep, and the limit is 300"):
+        tecc.compute((7,), lambda i: A[functools.reduce(lambda x, _: step(x), range(301), i)], "B")

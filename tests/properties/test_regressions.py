@@ -176,3 +176,16 @@ def test_an_opencl_kernel_that_only_declares_float16():
     s[B].bind(k, tecc.thread_axis("threadIdx.y"))
     s[B].bind(s[B].split(B.op.axis[1], factor=6)[0], tecc.thread_axis("vthread"))
     compare(s, [A], [B], "opencl")
+
+
+def test_a_masked_load_that_feeds_a_masked_multiply_add():
+    A, x = tecc.placeholder((4, 4, 8), "float32", "A"), tecc.var("x", "float32")
+
+    def triangle(i, j):
+        k = tecc.reduce_axis((0, j), "k")
+        return tecc.sum(A[i, j % 4, k] * x, axis=k)
+
+    B = tecc.compute((4, 5), triangle, "B")
+    s = tecc.create_schedule([B])
+    s[B].vectorize(B.op.reduce_axis[0])
+    compare(s, [A], [B], "llvm", [{x: 1}])

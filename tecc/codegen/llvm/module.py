@@ -22,6 +22,8 @@ from tecc.runtime.cpu import entry_symbol
 from tecc.runtime.pool import PARALLEL_FOR
 from tecc.runtime.signature import OUT_OF_MEMORY
 
+MAX_OPTIMIZED_RUN: Final = 4000
+"""In instructions without a store or a branch. Optimizing more than that can take LLVM minutes."""
 _CACHE_LINE: Final = 64
 _LIBC: Final = {
     "aligned_alloc": "declare noalias ptr @aligned_alloc(i64, i64) nounwind",
@@ -95,6 +97,8 @@ class _Function:
             out.emit(f"ret i32 {code}")
         # Kernels stay apart, since LLVM's time grows faster than the size of a function.
         header = f"define {result} @{self.name}({', '.join(params)}) noinline nounwind"
+        if out.longest_run > MAX_OPTIMIZED_RUN:
+            header += " optnone"
         self.module.definitions.append(out.definition(header, prologue))
 
     def go_on_if(self, condition: str, code: str) -> None:

@@ -58,17 +58,22 @@ class FunctionText:
         self.slots: list[str] = []
         self.lines: list[str] = []
         self.block = "entry."
-        self._count = 0
+        self.longest_run = 0
+        """The most values that were computed in a row, with no other instruction between."""
+        self._count = self._run = 0
 
     def fresh(self, stem: str = "t") -> str:
         self._count += 1
         return f"{stem}.{self._count}"
 
     def emit(self, instruction: str) -> None:
+        self._run = 0
         self.lines.append(f"  {instruction}")
 
     def value(self, instruction: str) -> str:
         self._count += 1
+        self._run += 1
+        self.longest_run = max(self.longest_run, self._run)
         self.lines.append(f"  %t.{self._count} = {instruction}")
         return f"%t.{self._count}"
 
