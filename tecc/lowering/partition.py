@@ -48,7 +48,7 @@ class _Partitioner(NamedTuple):
             return map_children_with_facts(stmt, facts, self.visit)
         if stmt.kind not in _SPLITTABLE:
             return self.inside(stmt, facts)
-        loop = self.shrink(stmt, facts)
+        loop = shrink(stmt, facts, self.target, self.lanes)
         wanted = self.wanted(loop, facts) if self.edges_left else []
         if not wanted:
             return self.inside(loop, facts)
@@ -94,26 +94,6 @@ class _Partitioner(NamedTuple):
         assert isinstance(loop, For)
         return map_children_with_facts(loop, facts, self.entering(loop).visit)
 
-    def shrink(self, loop: For, facts: Facts) -> For:
-        """Turn a guard around the whole body into the loop's range, which needs no copy."""
-        guard = loop.body
-        if not isinstance(guard, If) or guard.otherwise is not NOTHING:
-            return loop
-        if self.target.is_gpu and any(
-            access.buffer.scope is Scope.LOCAL and loop.var in access.indices[0].vars
-            for access in accesses_in(loop)
-        ):
-            return loop  # With a fixed range the driver can unroll it, and keep those in registers.
-        starts, stops, kept = [loop.start], [loop.stop], []
-        for part in conjuncts(guard.condition):
-            polys = None if part.reads or part.vars & self.lanes else inequalities(part)
-            polys = polys if polys and all(map(facts.is_exact, polys)) else None
-            lows, highs, others = _solve(polys or [], loop.var)
-            starts, stops = starts + lows, stops + highs
-            kept += [part] if others or not polys else []
-        start, stop = (simplify(x, facts) for x in (_fold(Op.MAX, starts), _fold(Op.MIN, stops)))
-        return replace(loop, start=start, stop=stop, body=when(all_of(kept), guard.then))
-
     def wanted(self, loop: For, facts: Facts) -> list[Poly]:
         """Return what must be at least 0 for an iteration of `loop` to be a full one."""
         facts = facts.in_loop(loop.var, loop.start, loop.stop)
@@ -139,6 +119,29 @@ class _Partitioner(NamedTuple):
         is_full = all_of(at_least_zero(poly, facts) for poly in found)
         low, high = facts.assuming(is_full).interval_of(loop.var)
         return list(found) if low <= high else []
+
+
+def shrink(loop: For, facts: Facts, target: Target, lanes: frozenset[Var] = frozenset()) -> For:
+    """Turn a guard around the whole body into the loop's range, which needs no copy."""
+    guard = loop.body
+    if not isinstance(guard, If) or guard.otherwise is not NOTHING:
+        return loop
+    starts, stops, kept = [loop.start], [loop.stop], []
+    for part in conjuncts(guard.condition):
+        polys = None if part.reads or part.vars & lanes else inequalities(part)
+        polys = polys if polys and all(map(facts.is_exact, polys)) else None
+        lows, highs, others = _solve(polys or [], loop.var)
+        starts, stops = starts + lows, stops + highs
+        kept += [part] if others or not polys else []
+    start, stop = (simplify(x, facts) for x in (_fold(Op.MAX, starts), _fold(Op.MIN, stops)))
+    if target.is_gpu and (start.vars or stop.vars) and _indexes_private_memory(loop):
+        return loop  # With a fixed range the driver can unroll it, and keep those in registers.
+    return replace(loop, start=start, stop=stop, body=when(all_of(kept), guard.then))
+
+
+def _indexes_private_memory(loop: For) -> bool:
+    private = [access for access in accesses_in(loop) if access.buffer.scope is Scope.LOCAL]
+    return any(loop.var in access.indices[0].vars for access in private)
 
 
 def _is_long(loop: For) -> bool:

@@ -13,20 +13,25 @@ from tecc.ir.stmt import For, LoopKind, Stmt, when
 from tecc.ir.walk import walk
 from tecc.lowering.context import Context, map_children_with_facts
 from tecc.lowering.fit_vectors import has_masks
-from tecc.lowering.partition import likely_inequalities
+from tecc.lowering.partition import likely_inequalities, shrink
 from tecc.lowering.tidy import tidy
+from tecc.target import Target
 
 
 def scalar_remainders(body: Stmt, context: Context) -> Stmt:
     def visit(stmt: Stmt, facts: Facts) -> Stmt:
         if isinstance(stmt, For) and stmt.kind is LoopKind.VECTORIZED:
-            return stmt if has_masks(stmt, context.target) else _whole_or_scalar(stmt, facts)
+            return (
+                stmt
+                if has_masks(stmt, context.target)
+                else _whole_or_scalar(stmt, facts, context.target)
+            )
         return map_children_with_facts(stmt, facts, visit)
 
     return visit(body, context.facts)
 
 
-def _whole_or_scalar(loop: For, facts: Facts) -> Stmt:
+def _whole_or_scalar(loop: For, facts: Facts, target: Target) -> Stmt:
     stmts = list(walk(loop))
     inner = [stmt.var for stmt in stmts[1:] if isinstance(stmt, For)]
     polys = [poly for stmt in stmts for poly in likely_inequalities(stmt, loop.var)]
@@ -35,7 +40,7 @@ def _whole_or_scalar(loop: For, facts: Facts) -> Stmt:
     is_whole = all_of(at_least_zero(poly, facts) for poly in worst if poly is not None)
     if is_whole is TRUE:
         return loop
-    scalar = replace(loop, kind=LoopKind.SERIAL)
+    scalar = tidy(shrink(replace(loop, kind=LoopKind.SERIAL), facts, target), facts)
     return (
         scalar
         if is_whole is FALSE

@@ -189,3 +189,18 @@ def test_a_masked_load_that_feeds_a_masked_multiply_add():
     s = tecc.create_schedule([B])
     s[B].vectorize(B.op.reduce_axis[0])
     compare(s, [A], [B], "llvm", [{x: 1}])
+
+
+def test_an_opencl_remainder_of_one_lane_beside_a_barrier():
+    A = tecc.placeholder((8,), "float32", "A")
+    k1, k2 = tecc.reduce_axis((1, 4), "k1"), tecc.reduce_axis((0, 8), "k2")
+    B = tecc.compute((6,), lambda i: tecc.sum(A[k2], axis=[k1, k2]), "B")
+    s = tecc.create_schedule([B])
+    parts = s.rfactor(B, k1)
+    ko, io, ki, ii = s[B].tile(s[B].op.reduce_axis[0], s[B].op.axis[0], 3, 2)
+    s[B].reorder(io, ii, ko, ki)
+    s[B].bind(ii, tecc.thread_axis("threadIdx.x"))
+    s[B].vectorize(ki)
+    s[parts].compute_at(s[B], ko)
+    s[parts].set_scope("shared")
+    compare(s, [A], [B], "opencl")
