@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from tecc.errors import ArgumentError
 from tecc.runtime.device import Device
@@ -116,9 +117,8 @@ class Module:
                     results.append(seconds / count)
                 else:
                     count = int(count * min(1.2 * min_repeat_ms / (seconds * 1000), 100)) + 1
-            middles = statistics.fmean(results), statistics.median(results)
-            spread = min(results), max(results), statistics.pstdev(results)
-            return Timing(tuple(results), *middles, *spread)
+            summaries: list[Callable[..., Any]] = [np.mean, np.median, np.min, np.max, np.std]
+            return Timing(tuple(results), *(float(summary(results)) for summary in summaries))
 
         return measure
 
