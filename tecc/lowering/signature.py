@@ -26,14 +26,14 @@ _MAX_ELEMENTS: Final = 1 << 58
 def entry_facts(params: Sequence[Buffer | Scalar], requirements: Sequence[Assert]) -> Facts:
     sizes = dict.fromkeys(size for p in params if isinstance(p, Buffer) for size in p.shape)
     conditions = [at_least(size, 0) for size in sizes]
-    conditions += [r.condition for r in requirements if not _divides(r.condition)]
+    conditions += [r.condition for r in requirements if not _is_size_limit(r.condition)]
     in_sizes = {var for condition in conditions for var in condition.vars}
     wide = [p.var for p in params if isinstance(p, Scalar) and p.dtype is INT64]
     return Facts().with_wide_scalars(set(wide) - in_sizes).assuming(all_of(conditions))
 
 
-def _divides(condition: Expr) -> bool:
-    """The limits on sizes are too large to help a proof."""
+def _is_size_limit(condition: Expr) -> bool:
+    """Such a limit is too large to help a proof."""
     return const(_MAX_ELEMENTS) in postorder((condition,))
 
 

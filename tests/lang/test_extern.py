@@ -226,3 +226,32 @@ def test_an_unknown_c_function_is_named():
         tecc.build(tecc.create_schedule(B.op), [B])
     with pytest.raises(tecc.ExpressionError, match="not a C identifier"):
         tecc.call_extern("int32", "f(); g")
+
+
+def test_several_opencl_kernels_in_a_host_loop_share_a_temporary():
+    X = tecc.placeholder((8,), name="X")
+
+    def body(ins, outs):
+        ib = tecc.ir_builder.create()
+        x, y = ib.buffer_ptr(ins[0]), ib.buffer_ptr(outs[0])
+        shifted = ib.allocate("float32", (8,), "shifted", scope="global")
+
+        @contextlib.contextmanager
+        def kernel():
+            with ib.new_scope():
+                thread = tecc.thread_axis("threadIdx.x")
+                ib.scope_attr(thread, "thread_extent", 8)
+                yield thread
+
+        with kernel() as i:
+            y[i] = x[i]
+        with ib.for_range(0, 3):
+            with kernel() as i:
+                shifted[i] = y[(i + 1) % 8]
+            with kernel() as i:
+                y[i] = shifted[i]
+        return ib.get()
+
+    Y = tecc.extern((8,), [X], body, name="Y")
+    x = np.arange(8, dtype="float32")
+    np.testing.assert_array_equal(run([Y], {X: x}, "opencl")[0], np.roll(x, -3))
