@@ -1,5 +1,8 @@
 """tecc, a tensor expression compiler. This module lists the whole public API."""
 
+import importlib
+import typing
+
 from tecc import ir_builder, nd
 from tecc.driver.build import build
 from tecc.driver.check import check
@@ -91,6 +94,22 @@ __version__ = "0.1.0"
 # Classic TVM's other names for the same things.
 Select, nearbyint, indexdiv, indexmod = if_then_else, round, floordiv, floormod
 call_pure_extern = call_extern
+
+# Each of these loads from its module on first use, which keeps `import tecc` quick.
+_ON_FIRST_USE: dict[str, str] = {}
+
+
+def __getattr__(name: str) -> typing.Any:
+    if name not in _ON_FIRST_USE:
+        raise AttributeError(f"module 'tecc' has no attribute {name!r}")
+    module = importlib.import_module(f"tecc.{_ON_FIRST_USE[name]}")
+    globals()[name] = module if _ON_FIRST_USE[name] == name else getattr(module, name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return __all__
+
 
 __all__ = [
     "ArgumentError",
