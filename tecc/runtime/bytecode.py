@@ -2,6 +2,9 @@
 
 Code is a flat list of 64-bit words: each opcode is followed by its operands. Stack cells and slots
 hold 64-bit integers. A buffer is a number too: the arguments come first, then the temporaries.
+
+This is the one table of opcodes. `vm.py` reads it, and an export generates the C VM's copy from it.
+Files store these numbers, so a new instruction takes a new one.
 """
 
 from __future__ import annotations
@@ -24,7 +27,7 @@ class Opcode(IntEnum):
     PUSH = 1  # value; -> value
     LOAD = 2  # slot; -> value
     STORE = 3  # slot; value ->
-    ARG = 4  # position, field, dimension; -> value
+    ARG = 4  # position, field, dimension; -> value, or 0 if the array lacks that dimension
     JUMP = 5  # target
     JUMP_IF = 6  # target; condition ->
     JUMP_UNLESS = 7  # target; condition ->
@@ -58,11 +61,26 @@ class Opcode(IntEnum):
     LAUNCH = 33  # kernel; its arguments, 3 group counts, 3 group extents ->
 
 
-OPERAND_COUNTS: Final = dict.fromkeys(Opcode, 0) | {
-    **dict.fromkeys((Opcode.PUSH, Opcode.LOAD, Opcode.STORE, Opcode.LAUNCH), 1),
-    **dict.fromkeys((Opcode.JUMP, Opcode.JUMP_IF, Opcode.JUMP_UNLESS), 1),
-    **dict.fromkeys((Opcode.ALLOCATE, Opcode.FREE, Opcode.WRITE, Opcode.READ), 1),
-    **{Opcode.FAIL: 2, Opcode.WRAP: 2, Opcode.ARG: 3},
+class Layout(NamedTuple):
+    """How many words follow an opcode, and how many values it takes from the stack and leaves."""
+
+    operands: int
+    pops: int
+    """FAIL also pops its details, and LAUNCH its kernel's arguments."""
+    pushes: int
+
+
+LAYOUTS: Final = dict.fromkeys(Opcode, Layout(0, 2, 1)) | {
+    Opcode.RETURN: Layout(0, 0, 0),
+    Opcode.ARG: Layout(3, 0, 1),
+    Opcode.FAIL: Layout(2, 0, 0),
+    Opcode.SELECT: Layout(0, 3, 1),
+    Opcode.WRAP: Layout(2, 1, 1),
+    Opcode.LAUNCH: Layout(1, 6, 0),
+    **dict.fromkeys((Opcode.PUSH, Opcode.LOAD, Opcode.READ), Layout(1, 0, 1)),
+    **dict.fromkeys((Opcode.STORE, Opcode.JUMP_IF, Opcode.JUMP_UNLESS), Layout(1, 1, 0)),
+    **dict.fromkeys((Opcode.ALLOCATE, Opcode.WRITE), Layout(1, 1, 0)),
+    **dict.fromkeys((Opcode.JUMP, Opcode.FREE), Layout(1, 0, 0)),
 }
 
 
@@ -80,7 +98,7 @@ class Bytecode(NamedTuple):
         at = 0
         while at < len(self.code):
             opcode = Opcode(self.code[at])
-            end = at + 1 + OPERAND_COUNTS[opcode]
+            end = at + 1 + LAYOUTS[opcode].operands
             yield at, opcode, self.code[at + 1 : end]
             at = end
 

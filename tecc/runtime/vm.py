@@ -16,6 +16,7 @@ from tecc.runtime.bytecode import FIELDS, Bytecode, Opcode
 from tecc.runtime.dlpack import OPENCL
 from tecc.runtime.ndarray import NDArray
 from tecc.runtime.signature import Cell
+from tecc.runtime.verifier import verify
 
 
 def _truncdiv(a: int, b: int) -> int:
@@ -119,6 +120,8 @@ def _field(cell: Cell, field: Field, dimension: int) -> int:
     if isinstance(cell, int):
         return cell
     match field:
+        case Field.SHAPE | Field.STRIDE if dimension >= len(cell.shape):
+            return 0
         case Field.SHAPE:
             return cell.shape[dimension]
         case Field.STRIDE:
@@ -136,6 +139,7 @@ class HostFunction:
     """A host program with its kernels, callable from Python."""
 
     def __init__(self, bytecode: Bytecode, source: str) -> None:
+        verify(bytecode)
         self._bytecode = bytecode
         self._source = source
         self._programs: dict[int, opencl.Program] = {}
