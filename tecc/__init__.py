@@ -7,6 +7,7 @@ from tecc import ir_builder, nd
 from tecc.driver.build import build
 from tecc.driver.check import check
 from tecc.driver.lower import lower
+from tecc.driver.module import Module
 from tecc.driver.targets import target_info
 from tecc.errors import (
     ArgumentError,
@@ -15,6 +16,7 @@ from tecc.errors import (
     CheckError,
     DeviceError,
     ExpressionError,
+    FileError,
     ScheduleError,
     TeccError,
 )
@@ -86,7 +88,6 @@ from tecc.lang.scan import scan
 from tecc.lang.tensor import Tensor
 from tecc.lang.threads import thread_axis
 from tecc.runtime.device import cpu, device, opencl
-from tecc.runtime.module import Module
 from tecc.schedule.schedule import Schedule, create_schedule
 
 __version__ = "0.1.0"
@@ -96,7 +97,9 @@ Select, nearbyint, indexdiv, indexmod = if_then_else, round, floordiv, floormod
 call_pure_extern = call_extern
 
 # Each of these loads from its module on first use, which keeps `import tecc` quick.
-_ON_FIRST_USE: dict[str, str] = {}
+_ON_FIRST_USE: dict[str, str] = {
+    "load_module": "driver.load",
+}
 
 
 def __getattr__(name: str) -> typing.Any:
@@ -118,6 +121,7 @@ __all__ = [
     "CheckError",
     "DeviceError",
     "ExpressionError",
+    "FileError",
     "Module",
     "Schedule",
     "ScheduleError",
@@ -172,6 +176,7 @@ __all__ = [
     "isinf",
     "isnan",
     "ldexp",
+    "load_module",
     "log",
     "log1p",
     "log2",

@@ -22,9 +22,13 @@ class Origin(NamedTuple):
     def about(self, subject: str) -> Origin:
         return self._replace(subject=subject)
 
+    @property
+    def place(self) -> str:
+        line = f"{os.path.basename(self.file)}:{self.line}" if self.file else ""
+        return ": ".join(filter(None, (line, self.subject)))
+
     def describe(self, problem: str) -> str:
-        place = f"{os.path.basename(self.file)}:{self.line}" if self.file else ""
-        text = ": ".join(part for part in (place, self.subject, problem) if part)
+        text = ": ".join(filter(None, (self.place, problem)))
         source = linecache.getline(self.file, self.line).strip()
         return f"{text}\n    {source}" if source else text
 
@@ -81,6 +85,10 @@ class DeviceError(TeccError):
 
 class CheckError(TeccError):
     """`tecc.check` found a result that differs from the reference."""
+
+
+class FileError(TeccError):
+    """A file cannot be read or written, or does not hold what it should."""
 
 
 class InternalError(Exception):

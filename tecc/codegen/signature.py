@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from tecc.ir.expr import Buffer, Expr
-from tecc.ir.stmt import Assert, Function, Stmt
+from tecc.ir.printer import show
+from tecc.ir.stmt import Assert, Function, Scalar, Stmt
 from tecc.ir.walk import walk
 from tecc.runtime.signature import MAX_DETAILS, Failure, Param, Signature
 
@@ -19,13 +20,15 @@ def details(stmt: Assert) -> list[Expr]:
 
 
 def signature_of(function: Function, host: Stmt) -> Signature:
-    params = tuple(
-        Param(param.name, param.dtype, True, param in function.outputs)
-        if isinstance(param, Buffer)
-        else Param(param.var.name, param.dtype, False, False)
-        for param in function.params
-    )
+    params = tuple(_param(param, function) for param in function.params)
     return Signature(function.name, params, tuple(map(_failure, failure_codes(host))))
+
+
+def _param(param: Buffer | Scalar, function: Function) -> Param:
+    if isinstance(param, Scalar):
+        return Param(param.var.name, param.dtype, False, False)
+    shape, strides = (tuple(map(show, sizes)) for sizes in (param.shape, param.strides or ()))
+    return Param(param.name, param.dtype, True, param in function.outputs, shape, strides)
 
 
 def _failure(stmt: Assert) -> Failure:

@@ -4,24 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any
 
 from tecc.codegen.llvm.module import llvm_module
 from tecc.codegen.opencl.kernels import kernel_info, opencl_source
 from tecc.codegen.signature import signature_of
 from tecc.codegen.stackvm.assembler import assemble
 from tecc.driver.lower import LoweredFunction, first_nest
-from tecc.driver.targets import missing_features, target_info
-from tecc.errors import BuildError, DeviceError
+from tecc.driver.module import Module
+from tecc.driver.targets import variants_of
+from tecc.errors import BuildError
 from tecc.ir.stmt import Function, Kernel, Launch, Stmt
 from tecc.ir.walk import extern_symbols, walk
-from tecc.lang.interpret import c_function
 from tecc.lowering.host import host_program
 from tecc.lowering.pipeline import context_of, run_passes
 from tecc.runtime import llvm
-from tecc.runtime.cpu import load_functions
-from tecc.runtime.module import Entry, Module
-from tecc.runtime.vm import HostFunction
+from tecc.runtime.image import CpuImage, Image, OpenCLImage, Variant
 from tecc.target import Target
 
 
@@ -40,18 +38,39 @@ def build(
     `target` is "llvm" (this CPU, the default) or "opencl", whose host program runs on the stack VM.
     With `checks=False`, indices that depend on data are trusted to be in range.
     """
-    machine = target_info("llvm" if target is None else target)
-    _check_host(machine, target_host)
+    return Module(build_image(inputs, args, target, target_host, name, binds, checks))
+
+
+def build_image(
+    inputs: Any,
+    args: Any = None,
+    target: str | None = None,
+    target_host: str | None = None,
+    name: str = "default_function",
+    binds: Any = None,
+    checks: bool = True,
+) -> Image:
+    machines = variants_of("llvm" if target is None else target)
+    _check_host(machines[0], target_host)
     if isinstance(inputs, LoweredFunction | list | tuple):
-        functions = [lowered._for(machine) for lowered in _lowered(inputs, args)]
+        lowerings = [lowered._for for lowered in _lowered(inputs, args)]
     else:
-        functions = [run_passes(first_nest(inputs, args, name, binds, checks), machine)]
+        lowerings = [partial(run_passes, first_nest(inputs, args, name, binds, checks))]
+    if machines[0].is_gpu:
+        return _for_opencl(*_programs(lowerings, machines[0]))
+    return CpuImage(tuple(_for_cpu(*_programs(lowerings, cpu), cpu) for cpu in machines))
+
+
+def _programs(
+    lowerings: Sequence[Callable[[Target], Function]], target: Target
+) -> tuple[list[Function], list[Stmt]]:
+    """Return the functions for a target, and the host program of each."""
+    functions = [lower_for(target) for lower_for in lowerings]
     for function in functions:
         if not function.outputs:
             problem = f"no argument of '{function.name}' is computed, so a call would give nothing"
             raise BuildError(problem, "list the outputs among the arguments too: [A, B, C]")
-    hosts = [host_program(function, context_of(function, machine)) for function in functions]
-    return _for_opencl(functions, hosts) if machine.is_gpu else _for_cpu(functions, hosts, machine)
+    return functions, [host_program(each, context_of(each, target)) for each in functions]
 
 
 def _check_host(target: Target, host: object) -> None:
@@ -73,32 +92,18 @@ def _lowered(inputs: Any, args: Any) -> Sequence[LoweredFunction]:
     return functions
 
 
-def _for_cpu(functions: Sequence[Function], hosts: Sequence[Stmt], target: Target) -> Module:
+def _for_cpu(functions: Sequence[Function], hosts: Sequence[Stmt], target: Target) -> Variant:
     text = llvm_module(
         {function.name: host for function, host in zip(functions, hosts, strict=True)}
     )
-    for function in functions:
-        for symbol in extern_symbols(function.body):
-            c_function(symbol)  # Fails here, with a reason, and not in the linker.
-    signatures = list(map(signature_of, functions, hosts))
-    if missing := missing_features(target):
-        refuse: Entry = partial(_refuse_to_run, missing)
-        entries = {function.name: refuse for function in functions}
-    else:
-        entries = load_functions(llvm.emit_object(text, target), signatures)
-    sources: dict[str, Callable[[], str]] = {
-        **dict.fromkeys(("", "ll"), lambda: text),
-        **dict.fromkeys(("asm", "s"), partial(llvm.emit_assembly, text, target)),
-    }
-    return Module("llvm", entries, sources)
+    signatures = tuple(map(signature_of, functions, hosts))
+    calls = {symbol for function in functions for symbol in extern_symbols(function.body)}
+    code = llvm.emit_object(text, target)
+    cpu = target.triple, target.cpu, target.features
+    return Variant(*cpu, signatures, tuple(sorted(calls)), code, text)
 
 
-def _refuse_to_run(missing: list[str], *args: Any) -> NoReturn:
-    problem = f"the function was built for a CPU with {', '.join(missing)}, which this one lacks"
-    raise DeviceError(problem, 'build it for the plain target "llvm"')
-
-
-def _for_opencl(functions: Sequence[Function], hosts: Sequence[Stmt]) -> Module:
+def _for_opencl(functions: Sequence[Function], hosts: Sequence[Stmt]) -> OpenCLImage:
     kernels: list[list[Kernel]] = [
         [stmt.kernel for stmt in walk(host) if isinstance(stmt, Launch)] for host in hosts
     ]
@@ -107,10 +112,4 @@ def _for_opencl(functions: Sequence[Function], hosts: Sequence[Stmt]) -> Module:
         assemble(function, host, {kernel.name: kernel_info(kernel) for kernel in own})
         for function, host, own in zip(functions, hosts, kernels, strict=True)
     ]
-    device_module = Module("opencl", {}, dict.fromkeys(("", "cl"), lambda: source))
-    return Module(
-        "stackvm",
-        {program.signature.name: HostFunction(program, source) for program in programs},
-        {"": lambda: "\n".join(program.disassemble() for program in programs)},
-        [device_module],
-    )
+    return OpenCLImage(tuple(programs), source)

@@ -9,6 +9,7 @@ from typing import Any, Final
 import numpy as np
 
 from tecc.driver.build import build
+from tecc.driver.module import Module
 from tecc.errors import ArgumentError, BoundsError, CheckError
 from tecc.ir.dtypes import DType
 from tecc.ir.operators import Array
@@ -17,7 +18,6 @@ from tecc.lang.functions import Variable
 from tecc.lang.tensor import PlaceholderOp, Tensor
 from tecc.runtime import ndarray
 from tecc.runtime.device import Device, cpu, device
-from tecc.runtime.module import Module
 from tecc.schedule.schedule import Schedule
 
 _SIZES: Final = (1, 2, 3, 0, 7, 17, 37, 67, 131, 8, 64)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from functools import cache
 from typing import Final
 
 from tecc.errors import BuildError
 from tecc.runtime import llvm
+from tecc.runtime.features import needed_features, platform_of
 from tecc.target import Target
 
 GENERIC_CPU: Final = Target("llvm")
@@ -16,50 +18,76 @@ OPENCL: Final = Target("opencl", vector_bits=128, masked_bits=frozenset())
 _V2: Final = ("cx16", "popcnt", "sse3", "ssse3", "sse4.1", "sse4.2")
 _V3: Final = (*_V2, "avx", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe")
 _V4: Final = (*_V3, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
-# llvmlite cannot list the features of a CPU by name, so names stand for x86-64's four levels.
-_LEVELS: Final = {
-    "x86-64": (),
-    **dict.fromkeys(("x86-64-v2", "nehalem", "westmere"), _V2),
-    **dict.fromkeys(("x86-64-v3", "core-avx2", "haswell", "broadwell", "skylake"), _V3),
-    **dict.fromkeys(("alderlake", "znver1", "znver2", "znver3"), _V3),
-    **dict.fromkeys(("x86-64-v4", "skylake-avx512", "cascadelake", "icelake-server"), _V4),
-    **dict.fromkeys(("sapphirerapids", "znver4", "znver5"), _V4),
+_DOT_PRODUCT: Final = ("lse", "fullfp16", "rdm", "dotprod")
+# llvmlite cannot list the features of a CPU by name, so names stand for a few levels.
+_LEVELS: Final[dict[str, dict[str, tuple[str, ...]]]] = {
+    "x86_64": {
+        **dict.fromkeys(("x86-64", "generic"), ()),
+        **dict.fromkeys(("x86-64-v2", "nehalem", "westmere"), _V2),
+        **dict.fromkeys(("x86-64-v3", "core-avx2", "haswell", "broadwell", "skylake"), _V3),
+        **dict.fromkeys(("alderlake", "znver1", "znver2", "znver3"), _V3),
+        **dict.fromkeys(("x86-64-v4", "skylake-avx512", "cascadelake", "icelake-server"), _V4),
+        **dict.fromkeys(("sapphirerapids", "znver4", "znver5"), _V4),
+    },
+    "aarch64": {
+        **dict.fromkeys(("generic", "cortex-a53", "cortex-a57", "cortex-a72"), ()),
+        **dict.fromkeys(("cortex-a76", "cortex-a55", "neoverse-n1", "neoverse-v1"), _DOT_PRODUCT),
+    },
 }
 
 
 def target_info(spec: object = "llvm") -> Target:
-    """Describe a target. `vector_bits` and `vector_registers` help to choose tile sizes."""
+    """Describe a target. `vector_bits` and `vector_registers` help to choose tile sizes.
+
+    Of several variants, it describes the most demanding.
+    """
+    return variants_of(spec)[0]
+
+
+def variants_of(spec: object) -> tuple[Target, ...]:
+    """Describe each kind of machine that a target names, the most demanding first."""
     if not isinstance(spec, str):
         raise BuildError(f"the target {spec!r} is not a string", 'use "llvm" or "opencl"')
     return _parse(spec)
 
 
 @cache
-def _parse(spec: str) -> Target:
+def _parse(spec: str) -> tuple[Target, ...]:
     kind, *options = spec.split() or [""]
     if kind not in ("llvm", "opencl"):
         raise BuildError(
             f"{kind!r} is not a target", 'use "llvm" for the CPU or "opencl" for a GPU'
         )
     settings = dict(option.partition("=")[::2] for option in options)
-    allowed = ["-mcpu"] if kind == "llvm" else []
+    allowed = ["-mcpu", "-mtriple"] if kind == "llvm" else []
     for option in settings.keys() - allowed:
         remedy = f"use {', '.join(allowed)}" if allowed else "leave it out"
         raise BuildError(f"the target {kind!r} has no option {option!r}", remedy)
-    return OPENCL if kind == "opencl" else _cpu(settings.get("-mcpu", "native"))
+    if kind == "opencl":
+        return (OPENCL,)
+    triple = _triple(settings["-mtriple"]) if "-mtriple" in settings else llvm.host()[0]
+    names = settings.get("-mcpu", "generic" if "-mtriple" in settings else "native")
+    cpus = dict.fromkeys(_cpu(triple, name) for name in names.split(","))
+    return tuple(sorted(cpus, key=lambda cpu: -len(needed_features(cpu))))
 
 
-def _cpu(name: str) -> Target:
-    triple, cpu, features = llvm.host()
-    if name != "native":
-        levels = _LEVELS if triple.startswith("x86_64") else {}
-        if name not in levels:
-            raise BuildError(
-                f"{name!r} is not a known CPU", f"use {', '.join(['native', *levels])}"
-            )
-        cpu = next(level for level, needed in levels.items() if needed is levels[name])
-        features = ",".join(f"+{feature}" for feature in levels[name])
-    return describe_cpu(triple, cpu, features)
+def _triple(spelled: str) -> str:
+    if not re.fullmatch(r"(x86_64|aarch64|arm64)(-unknown|-pc|-none)?-linux(-gnu)?", spelled):
+        remedy = "use aarch64-linux-gnu or x86_64-linux-gnu"
+        raise BuildError(f"tecc cannot compile for the triple {spelled!r}", remedy)
+    return f"{platform_of(spelled)[0]}-unknown-linux-gnu"
+
+
+def _cpu(triple: str, name: str) -> Target:
+    is_here = platform_of(triple) == platform_of(llvm.host()[0])
+    if name == "native" and is_here:
+        return describe_cpu(*llvm.host())
+    levels = _LEVELS.get(platform_of(triple)[0], {})
+    if name not in levels:
+        known = ", ".join([*["native"] * is_here, *levels])
+        raise BuildError(f"{name!r} is not a known CPU", f"use {known}")
+    cpu = next(level for level, needed in levels.items() if needed is levels[name])
+    return describe_cpu(triple, cpu, ",".join(f"+{feature}" for feature in levels[name]))
 
 
 def describe_cpu(triple: str, cpu: str, features: str) -> Target:
@@ -76,9 +104,3 @@ def describe_cpu(triple: str, cpu: str, features: str) -> Target:
         if target.has("avx")
         else target
     )
-
-
-def missing_features(target: Target) -> list[str]:
-    """List what code for `target` may use, but this CPU lacks."""
-    present = llvm.host()[2].split(",")
-    return [f[1:] for f in target.features.split(",") if f.startswith("+") and f not in present]

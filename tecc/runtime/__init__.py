@@ -1,1 +1,1 @@
-"""Runs what was built: arrays, devices, modules, the stack VM and the thread pool."""
+"""Runs what was built: arrays, devices, images, the stack VM and the thread pool."""

@@ -19,9 +19,8 @@ import numpy as np
 from tecc.ir.dtypes import FLOAT32, FLOAT64, INT64
 from tecc.runtime import llvm, pool
 from tecc.runtime.dlpack import as_struct, type_code
-from tecc.runtime.module import Entry
 from tecc.runtime.ndarray import NDArray
-from tecc.runtime.signature import MAX_DETAILS, Param, Signature
+from tecc.runtime.signature import MAX_DETAILS, Entry, Param, Signature
 
 _Details: Final = ctypes.c_int64 * MAX_DETAILS
 _NativeEntry: Final = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Final, NamedTuple
 
 import numpy as np
@@ -18,6 +18,8 @@ from tecc.runtime.ndarray import NDArray
 OUT_OF_MEMORY: Final = -1
 MAX_DETAILS: Final = 32
 
+Entry = Callable[..., None]
+"""A compiled function, as Python calls it."""
 Cell = Descriptor | int
 """An argument as a host program sees it: an array, or the bits of a scalar."""
 
@@ -27,6 +29,13 @@ class Param(NamedTuple):
     dtype: DType
     is_array: bool
     is_output: bool
+    shape: tuple[str, ...] = ()
+    """The sizes as the user wrote them. Like the strides, they serve only to describe it."""
+    strides: tuple[str, ...] = ()
+    """Empty if it is contiguous."""
+
+    def title(self, position: int) -> str:
+        return f"argument {position + 1} ('{self.name}')"
 
 
 class Failure(NamedTuple):
@@ -61,7 +70,7 @@ class Signature(NamedTuple):
 
     def _cell(self, position: int, arg: Any, owners: list[object]) -> Cell:
         param = self.params[position]
-        title = f"argument {position + 1} ('{param.name}')"
+        title = param.title(position)
         if not param.is_array:
             return self._scalar(title, param.dtype, arg)
         array = self._array(title, arg, owners)

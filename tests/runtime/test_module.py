@@ -3,7 +3,7 @@
 import pytest
 
 import tecc
-from tecc.runtime import module as module_source
+from tecc.driver import module as module_source
 from tests.support import build, f32, refused
 
 

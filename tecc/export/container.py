@@ -1,0 +1,96 @@
+"""The `.tecc` format: a header, a JSON manifest, and the bytes that the manifest points to."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import struct
+import typing
+from functools import cache
+from typing import Any, Final
+
+from tecc.errors import FileError, Origin, TeccError
+from tecc.ir.dtypes import DType, parse_dtype
+from tecc.runtime.image import CpuImage, Image, OpenCLImage
+
+MAGIC: Final = b"\x89TECC\r\n\x1a"
+"""As in PNG, a transfer in text mode changes it."""
+VERSION: Final = 1
+"""Raise it when the image types, the opcodes or the calling convention change."""
+
+_HEADER: Final = struct.Struct("<8sIQQ")  # Magic, version, sizes of the manifest and of the data.
+_DIGEST_BYTES: Final = 32
+_KINDS: Final = {"cpu": CpuImage, "opencl": OpenCLImage}
+_AGAIN: Final = "copy it again, or export it again"
+_field_types: Final = cache(typing.get_type_hints)
+
+
+def encode(image: Image) -> bytes:
+    data = bytearray()
+    kind = "cpu" if isinstance(image, CpuImage) else "opencl"
+    manifest = json.dumps({"kind": kind, **_to_json(image, data)}, separators=(",", ":")).encode()
+    content = _HEADER.pack(MAGIC, VERSION, len(manifest), len(data)) + manifest + data
+    return content + hashlib.sha256(content).digest()
+
+
+def _to_json(value: Any, data: bytearray) -> Any:
+    if isinstance(value, bytes):
+        data += value
+        return [len(data) - len(value), len(value)]
+    if isinstance(value, Origin):
+        # The file of the source stays behind, so its line cannot be quoted.
+        return value.place
+    if hasattr(value, "_fields"):
+        return {name: _to_json(field, data) for name, field in value._asdict().items()}
+    if isinstance(value, tuple):
+        return [_to_json(item, data) for item in value]
+    return str(value) if isinstance(value, DType) else value
+
+
+def decode(content: bytes, title: str, *, is_embedded: bool = False) -> Image:
+    """`title` names the file in messages. Other bytes may follow an embedded image."""
+    if not MAGIC.startswith(content[: len(MAGIC)]):
+        raise FileError(f"{title} is not a tecc module", "pass a file that export_library wrote")
+    if len(content) < _HEADER.size:
+        raise FileError(f"{title} is truncated: it has {len(content)} bytes", _AGAIN)
+    _, version, manifest_size, data_size = _HEADER.unpack_from(content)
+    if version > VERSION:
+        problem = f"{title} has format version {version}, but this tecc reads up to {VERSION}"
+        raise FileError(problem, "upgrade tecc, or export the module again with this one")
+    middle = _HEADER.size + manifest_size
+    end = middle + data_size
+    size = end + _DIGEST_BYTES
+    if len(content) < size:
+        raise FileError(f"{title} is truncated: it has {len(content)} of {size} bytes", _AGAIN)
+    digest = content[end : size if is_embedded else None]
+    if hashlib.sha256(memoryview(content)[:end]).digest() != digest:
+        raise FileError(f"{title} is damaged: its checksum does not match", _AGAIN)
+    try:
+        manifest = json.loads(content[_HEADER.size : middle])
+        image: Image = _from_json(manifest, _KINDS[manifest["kind"]], content[middle:end])
+        image.signatures  # noqa: B018 (A CPU image has at least one variant.)
+    except (LookupError, TypeError, ValueError, RecursionError, TeccError):
+        raise FileError(f"{title} is damaged: its manifest is malformed", _AGAIN) from None
+    return image
+
+
+def _from_json(value: Any, type_: Any, data: bytes) -> Any:
+    if type_ is bytes:
+        start, size = _from_json(value, tuple[int, ...], data)
+        if not 0 <= start <= start + size <= len(data):
+            raise ValueError(value)
+        return data[start : start + size]
+    if type_ is Origin:
+        return Origin(_from_json(value, str, data))
+    if type_ is DType:
+        return parse_dtype(value)
+    if hasattr(type_, "_fields"):
+        fields = _field_types(type_).items()
+        return type_(**{name: _from_json(value[name], field, data) for name, field in fields})
+    is_sequence = typing.get_origin(type_) is tuple
+    if not isinstance(value, list if is_sequence else type_):
+        raise TypeError(value)
+    if is_sequence:
+        item_type = typing.get_args(type_)[0]
+        return tuple(_from_json(item, item_type, data) for item in value)
+    return value

@@ -1,0 +1,86 @@
+"""Writes and reads the files of a module."""
+
+from __future__ import annotations
+
+import os
+import secrets
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Final
+
+from tecc.errors import ArgumentError, FileError
+from tecc.export import library
+from tecc.export.container import MAGIC, decode, encode
+from tecc.export.header import header
+from tecc.runtime.image import Image
+
+__all__ = ["decode", "encode", "export_library", "read_image", "save", "write_atomically"]
+
+_LIBRARIES: Final = {".so": library.shared, ".a": library.static, ".o": library.relocatable}
+_ELF: Final = b"\x7fELF"
+
+
+def export_library(image: Image, file_name: object, cc: str | None = None) -> None:
+    path = _path(file_name)
+    if path.suffix == ".tecc":
+        write_atomically({path: encode(image)})
+    elif path.suffix in _LIBRARIES:
+        content = _LIBRARIES[path.suffix](image, path.name, cc)
+        write_atomically({path: content, path.with_suffix(".h"): header(image).encode()})
+    else:
+        problem = f"the extension of {path.name!r} names no kind of library"
+        raise ArgumentError(problem, f"use {', '.join(_LIBRARIES)} or .tecc")
+
+
+def save(
+    image: Image, sources: Mapping[str, Callable[[], str]], file_name: object, fmt: str
+) -> None:
+    path = _path(file_name)
+    fmt = fmt or path.suffix[1:]
+    formats = [*filter(None, sources), *["o"] * bool(image.signatures)]
+    if fmt not in formats:
+        remedy = f"use {', '.join(f'.{each}' for each in formats)}, or call export_library"
+        raise ArgumentError(f"this module cannot be saved as {path.name!r}", remedy)
+    content = library.loadable_object(image) if fmt == "o" else sources[fmt]().encode()
+    write_atomically({path: content})
+
+
+def read_image(file_name: object) -> Image:
+    """Read a `.tecc` file, or the one that a library embeds. Nothing in it runs."""
+    path = _path(file_name)
+    title = repr(str(path))
+    try:
+        with path.open("rb") as file:
+            content = file.read(len(MAGIC))
+            if content.startswith((MAGIC, _ELF)):
+                content += file.read()
+    except OSError as error:
+        raise FileError(f"cannot read {title}: {error.strerror}", "check the path") from None
+    if not content.startswith(_ELF):
+        return decode(content, title)
+    if MAGIC not in content:
+        problem = f"{title} holds no tecc module, or is truncated"
+        raise FileError(problem, "pass a .so or .tecc file that export_library wrote")
+    return decode(content[content.index(MAGIC) :], title, is_embedded=True)
+
+
+def write_atomically(contents: Mapping[Path, bytes]) -> None:
+    """Write all files under other names first, so that a failure leaves the old ones whole."""
+    drafts = {path: path.with_name(f".tecc-{secrets.token_hex(8)}") for path in contents}
+    try:
+        for path, draft in drafts.items():
+            draft.write_bytes(contents[path])
+        for path, draft in drafts.items():
+            draft.replace(path)
+    except OSError as error:
+        remedy = "choose a file in a folder that exists, is writable and has room"
+        raise FileError(f"cannot write {str(path)!r}: {error.strerror}", remedy) from None
+    finally:
+        for draft in filter(os.path.exists, drafts.values()):
+            draft.unlink()
+
+
+def _path(file_name: object) -> Path:
+    if not isinstance(file_name, str | os.PathLike) or "\0" in os.fsdecode(file_name):
+        raise ArgumentError(f"{file_name!r} is not a path", "pass a string or a pathlib.Path")
+    return Path(os.fsdecode(file_name))
