@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Final
 
 from tecc.errors import ArgumentError, FileError
-from tecc.export import library
+from tecc.export import elf, library
 from tecc.export.container import MAGIC, decode, encode
 from tecc.export.header import header
 from tecc.runtime.image import Image
@@ -17,7 +17,6 @@ from tecc.runtime.image import Image
 __all__ = ["decode", "encode", "export_library", "read_image", "save", "write_atomically"]
 
 _LIBRARIES: Final = {".so": library.shared, ".a": library.static, ".o": library.relocatable}
-_ELF: Final = b"\x7fELF"
 
 
 def export_library(image: Image, file_name: object, cc: str | None = None) -> None:
@@ -25,7 +24,7 @@ def export_library(image: Image, file_name: object, cc: str | None = None) -> No
     if path.suffix == ".tecc":
         write_atomically({path: encode(image)})
     elif path.suffix in _LIBRARIES:
-        content = _LIBRARIES[path.suffix](image, path.name, cc)
+        content = _LIBRARIES[path.suffix](image, cc)
         write_atomically({path: content, path.with_suffix(".h"): header(image).encode()})
     else:
         problem = f"the extension of {path.name!r} names no kind of library"
@@ -52,14 +51,16 @@ def read_image(file_name: object) -> Image:
     try:
         with path.open("rb") as file:
             content = file.read(len(MAGIC))
-            if content.startswith((MAGIC, _ELF)):
+            if content.startswith((MAGIC, elf.MAGIC)):
                 content += file.read()
     except OSError as error:
         raise FileError(f"cannot read {title}: {error.strerror}", "check the path") from None
-    if not content.startswith(_ELF):
+    if not content.startswith(elf.MAGIC):
         return decode(content, title)
+    if not elf.is_whole(content):
+        raise FileError(f"{title} is truncated", "copy it again, or export it again")
     if MAGIC not in content:
-        problem = f"{title} holds no tecc module, or is truncated"
+        problem = f"{title} holds no tecc module"
         raise FileError(problem, "pass a .so or .tecc file that export_library wrote")
     return decode(content[content.index(MAGIC) :], title, is_embedded=True)
 

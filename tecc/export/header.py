@@ -51,9 +51,13 @@ def _target(image: Image) -> str:
 
 def _function(signature: Signature, device: str) -> str:
     named = list(zip(parameter_names(signature), signature.params, strict=True))
-    lines = [f"{name}: {_describe(param, device)}" for name, param in named]
+    lines = [f"{_label(name, param)}: {_describe(param, device)}" for name, param in named]
     listed = ", ".join(f"{_c_type(param)}{name}" for name, param in named)
     return f"{comment(lines)}\nint {signature.name}({listed});\n"
+
+
+def _label(name: str, param: Param) -> str:
+    return name if name == param.name else f"{name} ('{param.name}')"
 
 
 def _describe(param: Param, device: str) -> str:

@@ -6,7 +6,7 @@ import os
 import shlex
 import subprocess
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Final
 
@@ -21,7 +21,7 @@ from tecc.runtime.image import CpuImage, Image
 _COMPILE: Final = ("-std=c11", "-O2", "-fPIC")
 
 
-def relocatable(image: Image, name: str, cc: str | None, embedded: bytes = b"") -> bytes:
+def relocatable(image: Image, cc: str | None, embedded: bytes = b"") -> bytes:
     code = face.object_file(image, embedded)
     if isinstance(image, CpuImage):
         return code
@@ -30,14 +30,14 @@ def relocatable(image: Image, name: str, cc: str | None, embedded: bytes = b"") 
 
 def loadable_object(image: Image) -> bytes:
     """A shared library that is linked from this can be opened by `load_module`."""
-    return relocatable(image, "", None, encode(image))
+    return relocatable(image, None, encode(image))
 
 
-def static(image: Image, name: str, cc: str | None) -> bytes:
-    return archive(relocatable(image, name, cc))
+def static(image: Image, cc: str | None) -> bytes:
+    return archive(relocatable(image, cc))
 
 
-def shared(image: Image, name: str, cc: str | None) -> bytes:
+def shared(image: Image, cc: str | None) -> bytes:
     # It must never be unloaded, since the pool's workers wait inside its code.
     options = ["-shared", "-Wl,-z,nodelete,--as-needed"]
     return _link(image, face.object_file(image, encode(image)), cc, options, libraries(image))
@@ -52,8 +52,15 @@ def _link(
 ) -> bytes:
     sources = {} if isinstance(image, CpuImage) else opencl.c_sources(image)
     files = {"face.o": code} | {name: text.encode() for name, text in sources.items()}
-    inputs = [name for name in files if name.endswith((".o", ".c"))]
-    return _run(cc or _default_compiler(image), [*_COMPILE, *options, *inputs, *last], files)
+    with tempfile.TemporaryDirectory(prefix="tecc-") as folder:
+        # All paths are of our own naming, so that no user's path becomes an option.
+        for name, content in files.items():
+            Path(folder, name).write_bytes(content)
+        inputs = [str(Path(folder, name)) for name in files if name.endswith((".o", ".c"))]
+        result = Path(folder, "result")
+        arguments = [*_COMPILE, *options, *inputs, *last, "-o", str(result)]
+        _run(cc or _default_compiler(image), arguments)
+        return result.read_bytes()
 
 
 def _default_compiler(image: Image) -> str:
@@ -63,20 +70,13 @@ def _default_compiler(image: Image) -> str:
     return f"{architecture}-linux-gnu-gcc"
 
 
-def _run(cc: str, arguments: Sequence[str], files: Mapping[str, bytes]) -> bytes:
-    """Run the compiler on files of our own naming, so that no user's path becomes an option."""
-    with tempfile.TemporaryDirectory(prefix="tecc-") as name:
-        folder = Path(name)
-        for file, content in files.items():
-            (folder / file).write_bytes(content)
-        try:
-            command = [*shlex.split(cc), *arguments, "-o", "result"]
-            done = subprocess.run(command, cwd=folder, capture_output=True, errors="replace")
-        except (OSError, ValueError):
-            problem = f"this export needs a C compiler, and {cc!r} cannot be run"
-            remedy = "install one or name it with cc=, or export a .tecc file, or a CPU .a or .o"
-            raise BuildError(problem, remedy) from None
-        if done.returncode:
-            problem = f"the C compiler {cc!r} failed:\n{done.stderr.strip()}"
-            raise BuildError(problem, "name a compiler for the module's target with cc=")
-        return (folder / "result").read_bytes()
+def _run(cc: str, arguments: Sequence[str]) -> None:
+    try:
+        done = subprocess.run([*shlex.split(cc), *arguments], capture_output=True, errors="replace")
+    except (OSError, ValueError):
+        problem = f"this export needs a C compiler, and {cc!r} cannot be run"
+        remedy = "install one or name it with cc=, or export a .tecc file, or a CPU .a or .o"
+        raise BuildError(problem, remedy) from None
+    if done.returncode:
+        problem = f"the C compiler {cc!r} failed:\n{done.stderr.strip()}"
+        raise BuildError(problem, "name a compiler for the module's target with cc=")

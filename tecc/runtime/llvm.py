@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import os
+import re
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -26,6 +27,7 @@ def _binding() -> Any:
 
     llvmlite.binding.initialize_all_targets()
     llvmlite.binding.initialize_all_asmprinters()
+    llvmlite.binding.initialize_native_asmparser()
     return llvmlite.binding
 
 
@@ -50,15 +52,25 @@ def _machine(triple: str, cpu: str, features: str) -> Any:
     return target.create_target_machine(cpu, features, opt=2, reloc="pic", codemodel="small")
 
 
-def _optimized(text: str, machine: Any) -> Any:
+def _parsed(texts: Sequence[str], machine: Any) -> Any:
+    """Parse some modules, and link them into the first."""
     llvm = _binding()
     # A context of its own: constants and types live as long as their context does.
+    context = llvm.create_context()
     try:
-        module = llvm.parse_assembly(text, llvm.create_context())
-        module.triple, module.data_layout = machine.triple, str(machine.target_data)
-        module.verify()
+        first, *others = modules = [llvm.parse_assembly(text, context) for text in texts]
+        for module in modules:
+            module.triple, module.data_layout = machine.triple, str(machine.target_data)
+        for module in others:
+            first.link_in(module)
+        first.verify()
     except RuntimeError as error:
         raise InternalError(f"LLVM rejected the generated code: {error}") from None
+    return first
+
+
+def _optimized(module: Any, machine: Any) -> Any:
+    llvm = _binding()
     # Loops are already unrolled and vectorized as the schedule says.
     options = llvm.create_pipeline_tuning_options(speed_level=1)
     options.loop_unrolling = options.loop_interleaving = False
@@ -69,24 +81,45 @@ def _optimized(text: str, machine: Any) -> Any:
 
 
 def emit_object(text: str, target: Target) -> bytes:
-    with _generating(text, target) as machine:
-        return bytes(machine.emit_object(_optimized(text, machine)))
+    with _generating([(text, target)]) as machine:
+        return bytes(machine.emit_object(_optimized(_parsed([text], machine), machine)))
 
 
 def emit_assembly(text: str, target: Target) -> str:
-    with _generating(text, target) as machine:
-        return str(machine.emit_assembly(_optimized(text, machine)))
+    with _generating([(text, target)]) as machine:
+        return str(machine.emit_assembly(_optimized(_parsed([text], machine), machine)))
+
+
+def emit_linked(parts: Sequence[tuple[str, Target]], private: Sequence[str]) -> bytes:
+    """Make one object file of several texts, each compiled for its own CPU of one architecture.
+
+    The functions in `private` are visible among the texts, but not outside.
+    """
+    with _generating(parts) as machine:
+        module = _parsed([_pinned(text, target) for text, target in parts], machine)
+        for name in private:
+            module.get_function(name).linkage = "internal"
+        return bytes(machine.emit_object(_optimized(module, machine)))
+
+
+def _pinned(text: str, target: Target) -> str:
+    """Mark each function with its CPU. llvmlite can set no attribute that has a value."""
+    attributes = f'"target-cpu"="{target.cpu}" "target-features"="{target.features}"'
+    return re.sub(
+        r"^define .*(?= \{$)", lambda header: f"{header[0]} {attributes}", text, flags=re.M
+    )
 
 
 @contextmanager
-def _generating(text: str, target: Target) -> Iterator[Any]:
-    """Give the machine that generates code for `target`, made safe for `text`.
+def _generating(parts: Sequence[tuple[str, Target]]) -> Iterator[Any]:
+    """Give the machine that generates code for the first target, made safe for all the texts.
 
     For AVX-512, LLVM 22's peephole pass folds a masked load into an operation with the same mask.
     A later pass may unfold it without the mask, and it then reads past the end of an array. The
     option is global, so it is put back for llvmlite's other users.
     """
-    is_at_risk = target.has("avx512f") and "@llvm.masked.load" in text
+    is_at_risk = any(cpu.has("avx512f") and "@llvm.masked.load" in text for text, cpu in parts)
+    target = parts[0][1]
     with lock:
         if is_at_risk:
             _binding().set_option("tecc", "-disable-peephole=true")
