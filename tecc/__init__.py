@@ -87,6 +87,7 @@ from tecc.lang.reducers import comm_reducer, max, min, sum
 from tecc.lang.scan import scan
 from tecc.lang.tensor import Tensor
 from tecc.lang.threads import thread_axis
+from tecc.lang.whole import methods as _methods  # noqa: F401
 from tecc.runtime.device import cpu, device, opencl
 from tecc.schedule.schedule import Schedule, create_schedule
 
@@ -99,6 +100,7 @@ call_pure_extern = call_extern
 # Each of these loads from its module on first use, which keeps `import tecc` quick.
 _ON_FIRST_USE: dict[str, str] = {
     "load_module": "driver.load",
+    "ops": "ops",
 }
 
 
@@ -190,6 +192,7 @@ __all__ = [
     "nearbyint",
     "nextafter",
     "opencl",
+    "ops",
     "placeholder",
     "popcount",
     "power",

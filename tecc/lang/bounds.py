@@ -84,10 +84,12 @@ def check_reads(op: ComputeOp, first_row: Expr = ZERO) -> tuple[Body, list[Asser
     Raises `BoundsError` for a read that is wrong whatever the sizes and the data.
     """
     body = op.definition
+    if op.reads_in_bounds:
+        return body, list(op.requirements)
     results, items = domains(op, body, first_row)
     checker = ReadChecker(op.origin)
     rules = checker.rule(item_reads(body), items), checker.rule(setup_reads(body), results)
-    return body.map(*rules), checker.requirements
+    return body.map(*rules), [*op.requirements, *checker.requirements]
 
 
 def holds_throughout(claim: Expr, reached: Expr, domain: Domain) -> bool:

@@ -16,7 +16,7 @@ from tecc.lang.expression import Expression, convert, from_index
 from tecc.lang.functions import Variable, checked_name
 from tecc.lang.limits import exceeded_limit
 from tecc.lang.reducers import Reduced
-from tecc.lang.tensor import Body, ComputeOp, PlaceholderOp, Tensor
+from tecc.lang.tensor import IN_A_BODY, Body, ComputeOp, PlaceholderOp, Tensor
 
 MAX_RANK: Final = 24
 MAX_ELEMENTS: Final = 1 << 50
@@ -45,6 +45,7 @@ def compute(
     sizes = checked_shape(shape, origin)
     names = _axis_names(fcompute, len(sizes), origin)
     axes = [Axis(axis_name, size.as_index()) for axis_name, size in zip(names, sizes, strict=True)]
+    outside = IN_A_BODY.set(True)
     try:
         result = fcompute(*(axis.var for axis in axes))
         body = _body(result if isinstance(result, tuple | list) else [result])
@@ -52,6 +53,8 @@ def compute(
         if not error.origin.subject:
             error.origin = error.origin.about(origin.subject)
         raise
+    finally:
+        IN_A_BODY.reset(outside)
     _check_axes(axes, body, origin)
     if problem := exceeded_limit(body.exprs()):
         raise ExpressionError(problem, "use tecc.reduce_axis for long sums, or more stages", origin)

@@ -21,6 +21,7 @@ from tecc.ir.dtypes import BOOL
 from tecc.ir.expr import Address, Buffer, Const, Expr, ExternCall, Load, Select, Var
 from tecc.ir.operators import Array
 from tecc.ir.printer import show, show_shape
+from tecc.ir.stmt import Assert
 from tecc.ir.walk import postorder
 from tecc.lang.extern import ExternOp
 from tecc.lang.functions import Variable
@@ -42,7 +43,10 @@ def evaluate(outputs: Any, inputs: Mapping[Any, Any]) -> Any:
     if not all(isinstance(tensor, Tensor) for tensor in tensors):
         raise ArgumentError("evaluate needs tensors", "pass C, or a list such as [C, D]")
     evaluator = Evaluator(inputs)
-    for op in producers_first(operations_of(tensors, "evaluate"), evaluator.missing_inputs):
+    ops = producers_first(operations_of(tensors, "evaluate"), evaluator.missing_inputs)
+    for requirement in (requirement for op in ops for requirement in op.requirements):
+        evaluator.require(requirement)
+    for op in ops:
         evaluator.run(op)
     arrays = [evaluator.arrays[tensor.buffer] for tensor in tensors]
     return arrays if isinstance(outputs, tuple | list) else arrays[0]
@@ -98,6 +102,14 @@ class Evaluator:
         if min(shape, default=0) < 0:
             raise ArgumentError(f"'{buffer.name}' would have shape {shape}", "pass larger sizes")
         return shape
+
+    def require(self, requirement: Assert) -> None:
+        def value(part: str | Expr) -> Any:
+            return part if isinstance(part, str) else self.results([part], {})[0].value
+
+        if not value(requirement.condition):
+            problem = "".join(str(value(part)) for part in requirement.problem)
+            raise ArgumentError(problem, requirement.remedy, requirement.origin)
 
     def run(self, op: Operation) -> None:
         if all(tensor.buffer in self.arrays for tensor in op.outputs):

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any, Final, NoReturn, TypeAlias
+from collections.abc import Callable
+from typing import Any, Final, TypeAlias
 
 import numpy as np
 
@@ -34,6 +35,10 @@ class Symbolic:
     def _expression(self) -> Expression:
         raise ExpressionError(f"{self!r} is not a scalar", "use a scalar expression")
 
+    def _whole_operator(self, op: str) -> Callable[..., Any] | None:
+        """Return what an operator does, if this stands for a whole tensor here."""
+        return None
+
     def astype(self, dtype: object) -> Expression:
         """Convert to `dtype`. Floats saturate to integers, and NaN gives 0."""
         return self._expression().cast(parse_dtype(dtype))
@@ -41,83 +46,83 @@ class Symbolic:
     def equal(self, other: Value) -> Expression:
         return operate(Op.EQ, self, other)
 
-    def __add__(self, other: Value) -> Expression:
-        return operate(Op.ADD, self, other)
+    def __add__(self, other: Value) -> Any:
+        return _infix(Op.ADD, self, other)
 
-    def __radd__(self, other: Value) -> Expression:
-        return operate(Op.ADD, other, self)
+    def __radd__(self, other: Value) -> Any:
+        return _infix(Op.ADD, other, self)
 
-    def __sub__(self, other: Value) -> Expression:
-        return operate(Op.SUB, self, other)
+    def __sub__(self, other: Value) -> Any:
+        return _infix(Op.SUB, self, other)
 
-    def __rsub__(self, other: Value) -> Expression:
-        return operate(Op.SUB, other, self)
+    def __rsub__(self, other: Value) -> Any:
+        return _infix(Op.SUB, other, self)
 
-    def __mul__(self, other: Value) -> Expression:
-        return operate(Op.MUL, self, other)
+    def __mul__(self, other: Value) -> Any:
+        return _infix(Op.MUL, self, other)
 
-    def __rmul__(self, other: Value) -> Expression:
-        return operate(Op.MUL, other, self)
+    def __rmul__(self, other: Value) -> Any:
+        return _infix(Op.MUL, other, self)
 
-    def __truediv__(self, other: Value) -> Expression:
-        return operate(Op.DIV, self, other)
+    def __truediv__(self, other: Value) -> Any:
+        return _infix(Op.DIV, self, other)
 
-    def __rtruediv__(self, other: Value) -> Expression:
-        return operate(Op.DIV, other, self)
+    def __rtruediv__(self, other: Value) -> Any:
+        return _infix(Op.DIV, other, self)
 
-    def __floordiv__(self, other: Value) -> Expression:
-        return operate(Op.FLOORDIV, self, other)
+    def __floordiv__(self, other: Value) -> Any:
+        return _infix(Op.FLOORDIV, self, other)
 
-    def __rfloordiv__(self, other: Value) -> Expression:
-        return operate(Op.FLOORDIV, other, self)
+    def __rfloordiv__(self, other: Value) -> Any:
+        return _infix(Op.FLOORDIV, other, self)
 
-    def __mod__(self, other: Value) -> Expression:
-        return operate(Op.FLOORMOD, self, other)
+    def __mod__(self, other: Value) -> Any:
+        return _infix(Op.FLOORMOD, self, other)
 
-    def __rmod__(self, other: Value) -> Expression:
-        return operate(Op.FLOORMOD, other, self)
+    def __rmod__(self, other: Value) -> Any:
+        return _infix(Op.FLOORMOD, other, self)
 
-    def __and__(self, other: Value) -> Expression:
-        return operate(Op.AND, self, other)
+    def __and__(self, other: Value) -> Any:
+        return _infix(Op.AND, self, other)
 
-    def __rand__(self, other: Value) -> Expression:
-        return operate(Op.AND, other, self)
+    def __rand__(self, other: Value) -> Any:
+        return _infix(Op.AND, other, self)
 
-    def __or__(self, other: Value) -> Expression:
-        return operate(Op.OR, self, other)
+    def __or__(self, other: Value) -> Any:
+        return _infix(Op.OR, self, other)
 
-    def __ror__(self, other: Value) -> Expression:
-        return operate(Op.OR, other, self)
+    def __ror__(self, other: Value) -> Any:
+        return _infix(Op.OR, other, self)
 
-    def __xor__(self, other: Value) -> Expression:
-        return operate(Op.XOR, self, other)
+    def __xor__(self, other: Value) -> Any:
+        return _infix(Op.XOR, self, other)
 
-    def __rxor__(self, other: Value) -> Expression:
-        return operate(Op.XOR, other, self)
+    def __rxor__(self, other: Value) -> Any:
+        return _infix(Op.XOR, other, self)
 
-    def __lshift__(self, other: Value) -> Expression:
-        return operate(Op.SHL, self, other)
+    def __lshift__(self, other: Value) -> Any:
+        return _infix(Op.SHL, self, other)
 
-    def __rlshift__(self, other: Value) -> Expression:
-        return operate(Op.SHL, other, self)
+    def __rlshift__(self, other: Value) -> Any:
+        return _infix(Op.SHL, other, self)
 
-    def __rshift__(self, other: Value) -> Expression:
-        return operate(Op.SHR, self, other)
+    def __rshift__(self, other: Value) -> Any:
+        return _infix(Op.SHR, self, other)
 
-    def __rrshift__(self, other: Value) -> Expression:
-        return operate(Op.SHR, other, self)
+    def __rrshift__(self, other: Value) -> Any:
+        return _infix(Op.SHR, other, self)
 
-    def __lt__(self, other: Value) -> Expression:
-        return operate(Op.LT, self, other)
+    def __lt__(self, other: Value) -> Any:
+        return _infix(Op.LT, self, other)
 
-    def __le__(self, other: Value) -> Expression:
-        return operate(Op.LE, self, other)
+    def __le__(self, other: Value) -> Any:
+        return _infix(Op.LE, self, other)
 
-    def __gt__(self, other: Value) -> Expression:
-        return operate(Op.LT, other, self)
+    def __gt__(self, other: Value) -> Any:
+        return _infix(Op.LT, other, self)
 
-    def __ge__(self, other: Value) -> Expression:
-        return operate(Op.LE, other, self)
+    def __ge__(self, other: Value) -> Any:
+        return _infix(Op.LE, other, self)
 
     def __eq__(self, other: Any) -> Any:
         return self._compare(Op.EQ, other)
@@ -161,10 +166,11 @@ class Symbolic:
             raise ExpressionError(f"'~' is not defined on {x.dtype}", _REINTERPRET)
         return Expression(build.negate(x.node)) if x.node.dtype.is_bool else x.alike(-1) - x
 
-    def __pow__(self, other: object) -> NoReturn:
-        raise ExpressionError("there is no '**' on expressions", "write x * x or tecc.power(x, y)")
+    def __pow__(self, other: Value) -> Any:
+        return _power(self, other)
 
-    __rpow__ = __pow__
+    def __rpow__(self, other: Value) -> Any:
+        return _power(other, self)
 
     def __bool__(self) -> bool:
         x = self._expression()
@@ -178,6 +184,29 @@ class Symbolic:
             "tecc.all(0 < i, i < n) for '0 < i < n', tecc.if_then_else(c, x, y) for 'if', "
             "and tecc.max or tecc.min for the built-in ones",
         )
+
+
+def _on_tensors(op: str, *operands: Value) -> Any:
+    """Apply an operator to whole tensors. Return None if the operands are all scalars."""
+    for operand in operands:
+        if isinstance(operand, Symbolic) and (whole := operand._whole_operator(op)):
+            return whole(*operands)
+    return None
+
+
+def _infix(op: Op, left: Value, right: Value) -> Any:
+    result = _on_tensors(op, left, right)
+    return operate(op, left, right) if result is None else result
+
+
+def _power(base: Any, exponent: Any) -> Any:
+    if (result := _on_tensors("power", base, exponent)) is not None:
+        return result
+    if all(isinstance(convert(x).node, Const) for x in (base, exponent)):
+        # Fixed sizes are expressions too, and `x.shape[-1] ** -0.5` is common.
+        a, b = (x._expression().value if isinstance(x, Symbolic) else x for x in (base, exponent))
+        return a**b
+    raise ExpressionError("there is no '**' on expressions", "write x * x or tecc.power(x, y)")
 
 
 class Expression(Symbolic):

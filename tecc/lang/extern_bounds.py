@@ -33,7 +33,7 @@ def check_accesses(op: ExternOp) -> tuple[Stmt, list[Assert]]:
         return map_children(checked, lambda child: visit(child, inside(stmt, domain)))
 
     sizes = size_domain([*op.outputs, *op.inputs], memory_is_fixed=False)
-    return visit(op.stmt, sizes), checker.requirements
+    return visit(op.stmt, sizes), [*op.requirements, *checker.requirements]
 
 
 def inside(stmt: Stmt, domain: Domain) -> Domain:

@@ -193,7 +193,7 @@ def abs(x: Value) -> Expression:
 
 def rsqrt(x: Value) -> Expression:
     """`1 / sqrt(x)`."""
-    return 1 / sqrt(x)
+    return operate(Op.DIV, 1, sqrt(x))
 
 
 def nextafter(x: Value, y: Value) -> Expression:
@@ -231,7 +231,7 @@ def isinf(x: Value) -> Expression:
 
 def isfinite(x: Value) -> Expression:
     """Whether `x` is neither NaN nor an infinity."""
-    return abs(x) < math.inf
+    return operate(Op.LT, abs(x), math.inf)
 
 
 def _count_bits(name: str, x: Value) -> Expression:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from contextvars import ContextVar
 from functools import cached_property
-from typing import Any, Final, NamedTuple, NoReturn
+from typing import Any, ClassVar, Final, NamedTuple, NoReturn
 
 from tecc.errors import ExpressionError, Origin
 from tecc.ir.build import load
@@ -12,10 +13,14 @@ from tecc.ir.dtypes import DType
 from tecc.ir.expr import Buffer, Expr, Load
 from tecc.ir.operators import Op
 from tecc.ir.printer import show_shape
+from tecc.ir.stmt import Assert
 from tecc.ir.walk import Rule, loads_in
-from tecc.lang.axis import Axis
+from tecc.lang.axis import Axis, AxisVar
 from tecc.lang.expression import Expression, Symbolic, convert
 from tecc.lang.reducers import Reduction
+
+IN_A_BODY: Final = ContextVar("in_a_body", default=False)
+"""Whether the function of a compute is running. There, a tensor of shape () is its one element."""
 
 
 class TensorBuffer(Buffer):
@@ -25,7 +30,10 @@ class TensorBuffer(Buffer):
 
 
 class Tensor(Symbolic):
-    """One result of an operation. Read an element as `A[i, j]`."""
+    """One result of an operation. `A[i, j]` is an element; `A + B` and `A[1:]` are tensors."""
+
+    _whole: ClassVar[dict[str, Callable[..., Any]]] = {}
+    """The operators on whole tensors, from `whole/methods.py`."""
 
     def __init__(
         self, op: Operation, name: str, dtype: DType, shape: Sequence[Expression], value_index: int
@@ -43,6 +51,11 @@ class Tensor(Symbolic):
         return f"Tensor({self.name!r}, {self.dtype}, shape={show_shape(self.buffer.shape)})"
 
     def __getitem__(self, indices: Any) -> Any:
+        entries = indices if isinstance(indices, tuple | list) else (indices,)
+        if any(map(_picks_several, entries)) or (
+            len(entries) < self.ndim and not IN_A_BODY.get() and not any(map(_has_axes, entries))
+        ):
+            return self._whole["subscript"](self, indices)
         return _Row(self, ())[indices]
 
     def __call__(self, *indices: Any) -> Expression:
@@ -57,6 +70,44 @@ class Tensor(Symbolic):
     def _expression(self) -> Expression:
         return self()
 
+    def _whole_operator(self, op: str) -> Callable[..., Any] | None:
+        return self._whole[op] if self.ndim or not IN_A_BODY.get() else None
+
+    def __matmul__(self, other: Tensor) -> Any:
+        return self._whole["matmul"](self, other)
+
+    def __rmatmul__(self, other: Tensor) -> Any:
+        return self._whole["matmul"](other, self)
+
+    def __pos__(self) -> Any:
+        return self
+
+    def __neg__(self) -> Any:
+        return (self._whole_operator("negative") or Symbolic.__neg__)(self)
+
+    def __abs__(self) -> Any:
+        return (self._whole_operator("absolute") or Symbolic.__abs__)(self)
+
+    def __invert__(self) -> Any:
+        return (self._whole_operator("invert") or Symbolic.__invert__)(self)
+
+    def astype(self, dtype: object) -> Any:
+        """Convert each element. Floats saturate to integers, and NaN gives 0."""
+        return (self._whole_operator("astype") or Symbolic.astype)(self, dtype)
+
+    def reshape(self, *shape: Any) -> Any:
+        """Give the same elements another shape, as a tuple or as separate sizes."""
+        return self._whole["reshape"](self, shape[0] if len(shape) == 1 else shape)
+
+    def transpose(self, *axes: Any) -> Any:
+        """Put the dimensions in the order of `axes`, which by default reverses them."""
+        return self._whole["transpose"](self, axes[0] if len(axes) == 1 else axes or None)
+
+    @property
+    def T(self) -> Any:
+        """The tensor with its dimensions reversed."""
+        return self.transpose()
+
     def _compare(self, op: Op, other: Any) -> Any:
         if isinstance(other, Tensor) and (self.ndim or other.ndim):
             return (self is other) == (op is Op.EQ)
@@ -64,6 +115,15 @@ class Tensor(Symbolic):
 
     def _is_told_apart_from(self, other: object) -> bool:
         return isinstance(other, Tensor)
+
+
+def _picks_several(entry: Any) -> bool:
+    is_positions = isinstance(entry, Tensor) and entry.ndim > 0
+    return is_positions or entry is None or entry is ... or isinstance(entry, slice)
+
+
+def _has_axes(entry: Any) -> bool:
+    return isinstance(entry, Expression) and any(isinstance(x, AxisVar) for x in entry.node.vars)
 
 
 class _Row(Symbolic):
@@ -84,7 +144,8 @@ class _Row(Symbolic):
             raise ExpressionError(
                 f"'{tensor.name}' has {tensor.ndim} dimensions, "
                 f"but is read with {len(self.indices)} indices",
-                "give one index for each dimension, inside a tecc.compute",
+                "give one index for each dimension inside a tecc.compute; "
+                "the functions for whole tensors are in tecc.ops",
             )
         return Expression(load(tensor.buffer, *(convert(i).as_index() for i in self.indices)))
 
@@ -130,6 +191,8 @@ class Operation:
         self.tag: Final = tag
         self.attrs: Final = dict(attrs or {})
         self.outputs: tuple[Tensor, ...] = ()
+        self.requirements: tuple[Assert, ...] = ()
+        """What it needs of the symbolic sizes, beyond that its reads are in bounds."""
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r})"
@@ -173,6 +236,8 @@ class ComputeOp(Operation):
         self.axis: Final = tuple(axis)
         self.definition: Final = definition
         self.reduce_axis: Final = definition.reduction.axes if definition.reduction else ()
+        self.reads_in_bounds = False
+        """Set by an operator whose reads hold by construction, but are not affine."""
 
     @property
     def body(self) -> list[Expression]:

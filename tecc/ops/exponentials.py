@@ -1,0 +1,68 @@
+"""Softmax and its logarithms. Each subtracts a row's maximum, so that `exp` cannot overflow."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tecc.lang import functions as scalar
+from tecc.lang import reducers
+from tecc.lang.tensor import Tensor
+from tecc.lang.whole.broadcasting import as_tensor, each
+from tecc.lang.whole.operation import operation, stage
+from tecc.lang.whole.promotion import Operand, float_type
+from tecc.lang.whole.sizes import shape_of
+from tecc.ops.reductions import Rows, widened
+
+
+def _rows(x: Tensor, dim: Any) -> Rows:
+    # PyTorch takes a scalar for a row of one.
+    return Rows(shape_of(x), None if x.ndim == 0 and dim in (0, -1) else dim)
+
+
+@operation
+def softmax(input: Operand, dim: Any = -1) -> Tensor:
+    """`exp(x) / sum(exp(x))` along a dimension, or over a tuple of them."""
+    x, dtype = as_tensor(input), float_type(input)
+    rows, item = _rows(x, dim), widened(x, dtype)
+    peak = rows.reduce("softmax.max", reducers.max, item)
+    weights = stage(x.shape, lambda *i: scalar.exp(item(*i) - peak(*rows.row_of(i))), "softmax.exp")
+    total = rows.reduce("softmax.sum", reducers.sum, weights)
+    scale = each("softmax.scale", lambda s: 1 / s, total)
+    return stage(x.shape, lambda *i: (weights(*i) * scale(*rows.row_of(i))).cast(dtype), "softmax")
+
+
+def _log_of_sum(name: str, rows: Rows, item: Any, peak: Tensor) -> Tensor:
+    def weight(*index: Any) -> Any:
+        return scalar.exp(item(*index) - peak(*rows.row_of(index)))
+
+    return each(f"{name}.log", scalar.log, rows.reduce(f"{name}.sum", reducers.sum, weight))
+
+
+@operation
+def log_softmax(input: Operand, dim: Any = -1) -> Tensor:
+    """The logarithm of `softmax`, which stays finite where that is 0."""
+    x, dtype = as_tensor(input), float_type(input)
+    rows, item = _rows(x, dim), widened(x, dtype)
+    peak = rows.reduce("log_softmax.max", reducers.max, item)
+    excess = _log_of_sum("log_softmax", rows, item, peak)
+
+    def value(*index: Any) -> Any:
+        row = rows.row_of(index)
+        return (item(*index) - peak(*row) - excess(*row)).cast(dtype)
+
+    return stage(x.shape, value, "log_softmax")
+
+
+@operation
+def logsumexp(input: Operand, dim: Any = None, keepdim: bool = False) -> Tensor:
+    """`log(sum(exp(x)))`."""
+    x, dtype = as_tensor(input), float_type(input)
+    rows, item = Rows(shape_of(x), dim, keepdim), widened(x, dtype)
+    peak = finite_or_zero(rows.reduce("logsumexp.max", reducers.max, item))
+    excess = _log_of_sum("logsumexp", rows, item, peak)
+    return each("logsumexp", lambda a, b: (a + b).cast(dtype), peak, excess)
+
+
+def finite_or_zero(peak: Tensor) -> Tensor:
+    """Subtracting an infinite maximum from itself would give NaN."""
+    return each(f"{peak.name}.finite", lambda x: scalar.if_then_else(scalar.isinf(x), 0, x), peak)
