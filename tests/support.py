@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -152,3 +153,10 @@ def python(*scripts, **environment):
     )
     assert result.returncode == 0, f"exit status {result.returncode}\n{result.stderr}"
     return result.stdout.strip()
+
+
+def tool(name):
+    """Return a command that a test needs. Without it the test is skipped, but fails in CI."""
+    if not shutil.which(name):
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"needs {name}")
+    return name

@@ -80,6 +80,17 @@ def test_a_forked_child_is_told_to_spawn():
     assert total == "8.0"
 
 
+def test_one_function_runs_on_every_device():
+    """Beside a system driver, the one that pip installs is not device 0."""
+    A = tecc.placeholder((5,))
+    B = tecc.compute((5,), lambda i: A[i] + 1)
+    function = build(B, [A, B], "opencl")
+    for number in range(max(tecc.runtime.opencl.device_count(), 1)):
+        a = tecc.nd.array(numbers(5), tecc.opencl(number))
+        function(a, a)
+        assert np.array_equal(a.numpy(), numbers(5) + 1)
+
+
 @pytest.mark.parametrize("is_symbolic", [False, True])
 def test_too_many_threads_in_a_work_group(is_symbolic):
     most = tecc.opencl(0).max_threads_per_block
