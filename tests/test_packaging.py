@@ -55,10 +55,12 @@ def test_installed_copy_runs_outside_the_checkout(source, tmp_path):
     install = [sys.executable, "-m", "pip", "install", "--target", site]
     run(*install, "--no-index", "--no-deps", "--no-build-isolation", source(tmp_path / "source"))
     assert (site / "tecc" / "py.typed").exists()
-    assert [path.name for path in site.iterdir() if path.suffix != ".dist-info"] == ["tecc"]
+    assert {path.name for path in site.iterdir() if path.suffix != ".dist-info"} == {"bin", "tecc"}
 
     outside = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site)}}
     location = run(sys.executable, "-c", THREADED_KERNEL, **outside)
     assert Path(location.strip()).is_relative_to(site)
+    assert run(site / "bin" / "tecc", "--version", **outside).startswith("tecc ")
+    assert (site / "tecc" / "runtime" / "c" / "vm.c").exists()
     example = shutil.copy(ROOT / "examples" / "vector_add.py", tmp_path)
     assert "All 1000 sums equal NumPy's." in run(sys.executable, example, **outside)

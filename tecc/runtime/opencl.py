@@ -17,7 +17,7 @@ from tecc.ir.operators import Array
 MAX_PRIVATE_BYTES: Final = 2 << 20
 """For a whole work-group. A CPU driver keeps them on one thread's stack, and does not check."""
 
-_INSTALL: Final = (
+INSTALL: Final = (
     "install your GPU's OpenCL driver, or one for the CPU: 'pip install pocl-binary-distribution' "
     "on Linux x86-64, or 'apt install pocl-opencl-icd'"
 )
@@ -77,7 +77,7 @@ def queue(device_id: int) -> Queue:
     count = device_count()
     if not 0 <= device_id < count:
         problem = f"there is no OpenCL device {device_id}; {count} were found"
-        raise DeviceError(problem, f"use a number below {count}" if count else _INSTALL)
+        raise DeviceError(problem, f"use a number below {count}" if count else INSTALL)
     driver = _driver()
     with _opening:
         if device_id not in driver.queues:
