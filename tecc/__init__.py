@@ -99,6 +99,7 @@ call_pure_extern = call_extern
 
 # Each of these loads from its module on first use, which keeps `import tecc` quick.
 _ON_FIRST_USE: dict[str, str] = {
+    "auto_schedule": "autoschedule.auto",
     "load_module": "driver.load",
     "ops": "ops",
 }
@@ -140,6 +141,7 @@ __all__ = [
     "atan",
     "atan2",
     "atanh",
+    "auto_schedule",
     "build",
     "call_extern",
     "call_pure_extern",

@@ -20,6 +20,12 @@ class Target(NamedTuple):
     has_fma: bool = True
     has_float16: bool = True
     """Whether the machine converts between float16 and float32."""
+    cores: int = 8
+    l1_bytes: int = 32 << 10
+    l2_bytes: int = 512 << 10
+    """The caches that each core has to itself."""
+    handoff_cycles: int = 4000
+    """What it takes to share a loop among the cores. The last four guide only `auto_schedule`."""
 
     @property
     def is_gpu(self) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from tecc.arith.division import divide
 from tecc.arith.facts import Facts
@@ -14,6 +14,9 @@ from tecc.ir.operators import Op
 
 Ranges = Mapping[Var, tuple[Expr, Expr]]
 """The start and the stop of each running loop."""
+
+Caps = Sequence[tuple[Poly, int]]
+"""Sums of running loops, each with a value that a guard keeps it from exceeding."""
 
 _MAX_NESTING = 24
 
@@ -26,13 +29,14 @@ def lowest(index: Poly, running: Ranges, facts: Facts) -> Poly | None:
     return _Bounder(running, facts).bound(index, upper=False)
 
 
-def highest(index: Poly, running: Ranges, facts: Facts) -> Poly | None:
-    return _Bounder(running, facts).bound(index, upper=True)
+def highest(index: Poly, running: Ranges, facts: Facts, caps: Caps = ()) -> Poly | None:
+    return _Bounder(running, facts, caps).bound(index, upper=True)
 
 
 class _Bounder:
-    def __init__(self, running: Ranges, facts: Facts) -> None:
+    def __init__(self, running: Ranges, facts: Facts, caps: Caps = ()) -> None:
         self.running = running
+        self.caps = caps
         self.facts = facts
         self.nesting = 0
         self.known: dict[tuple[Expr, bool], Poly | None] = {}
@@ -43,6 +47,9 @@ class _Bounder:
     def bound(self, index: Poly, upper: bool) -> Poly | None:
         if not self.facts.is_exact(index):
             return None
+        for part, most in self.caps if upper else ():
+            if part.terms.items() <= index.terms.items():
+                index = index - part + most
         total = Poly.of(0)
         for monomial, coefficient in index.terms.items():
             term = Poly({tuple(atom for atom in monomial if not self.moves(atom)): coefficient})

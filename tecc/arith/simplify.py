@@ -44,12 +44,25 @@ def at_least_zero(poly: Poly, facts: Facts) -> Expr:
         return FALSE
     poly = poly.tightened()
     atom = facts.innermost(poly.atoms)
+    if undivided := _without_quotient(poly, atom, facts):
+        return at_least_zero(undivided, facts)
     rising = any(c > 0 for m, c in poly.terms.items() if atom in m)
     # The side with the innermost atom has no constant: `i < n - 1`, and `1 <= i`.
     moving = Poly({m: c for m, c in poly.terms.items() if m and (c > 0) == rising})
     if rising:
         return Binary(Op.LE, (moving - poly).expr(), moving.expr())
     return Binary(Op.LT, (-moving).expr(), (poly - moving + 1).expr())
+
+
+def _without_quotient(poly: Poly, atom: Expr, facts: Facts) -> Poly | None:
+    """Turn `x // d < n` into `x < n * d`, so that a guard on a fused loop is a plain range."""
+    if not (isinstance(atom, Binary) and atom.op is Op.FLOORDIV and isinstance(atom.b, Const)):
+        return None
+    (slope, rest), x, divisor = poly.split(atom), Poly.of(atom.a), atom.b.value
+    if divisor <= 0 or slope.constant not in (1, -1) or rest.uses(atom.vars):
+        return None
+    result = rest * divisor + (x if slope.constant == 1 else -x + divisor - 1)
+    return result if facts.is_exact(x) and facts.is_exact(result) else None
 
 
 def extreme(op: Op, a: Poly, b: Poly, facts: Facts) -> Poly:

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import re
 from functools import cache
-from typing import Final
+from pathlib import Path
+from typing import Any, Final
 
 from tecc.errors import BuildError
 from tecc.runtime import llvm
 from tecc.runtime.features import needed_features, platform_of
+from tecc.runtime.pool import MAX_THREADS, thread_count
 from tecc.target import Target
 
 GENERIC_CPU: Final = Target("llvm")
@@ -59,7 +61,7 @@ def _parse(spec: str) -> tuple[Target, ...]:
             f"{kind!r} is not a target", 'use "llvm" for the CPU or "opencl" for a GPU'
         )
     settings = dict(option.partition("=")[::2] for option in options)
-    allowed = ["-mcpu", "-mtriple"] if kind == "llvm" else []
+    allowed = ["-mcpu", "-mtriple", "-num-cores"] if kind == "llvm" else []
     for option in settings.keys() - allowed:
         remedy = f"use {', '.join(allowed)}" if allowed else "leave it out"
         raise BuildError(f"the target {kind!r} has no option {option!r}", remedy)
@@ -68,7 +70,15 @@ def _parse(spec: str) -> tuple[Target, ...]:
     triple = _triple(settings["-mtriple"]) if "-mtriple" in settings else llvm.host()[0]
     names = settings.get("-mcpu", "generic" if "-mtriple" in settings else "native")
     cpus = dict.fromkeys(_cpu(triple, name) for name in names.split(","))
+    if "-num-cores" in settings:
+        cpus = dict.fromkeys(cpu._replace(cores=_cores(settings["-num-cores"])) for cpu in cpus)
     return tuple(sorted(cpus, key=lambda cpu: -len(needed_features(cpu))))
+
+
+def _cores(spelled: str) -> int:
+    if not (re.fullmatch(r"[1-9][0-9]{0,3}", spelled) and int(spelled) <= MAX_THREADS):
+        raise BuildError(f"-num-cores cannot be {spelled!r}", f"use 1 to {MAX_THREADS}")
+    return int(spelled)
 
 
 def _triple(spelled: str) -> str:
@@ -81,13 +91,23 @@ def _triple(spelled: str) -> str:
 def _cpu(triple: str, name: str) -> Target:
     is_here = platform_of(triple) == platform_of(llvm.host()[0])
     if name == "native" and is_here:
-        return describe_cpu(*llvm.host())
+        return describe_cpu(*llvm.host())._replace(cores=thread_count(), **_cache_sizes())
     levels = _LEVELS.get(platform_of(triple)[0], {})
     if name not in levels:
         known = ", ".join([*["native"] * is_here, *levels])
         raise BuildError(f"{name!r} is not a known CPU", f"use {known}")
     cpu = next(level for level, needed in levels.items() if needed is levels[name])
     return describe_cpu(triple, cpu, ",".join(f"+{feature}" for feature in levels[name]))
+
+
+def _cache_sizes() -> dict[str, Any]:
+    """Read this CPU's data caches from Linux. Elsewhere the defaults stand."""
+    sizes = {}
+    for path in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size"):
+        level, kind = (path.with_name(name).read_text().strip() for name in ("level", "type"))
+        if level in ("1", "2") and kind != "Instruction":
+            sizes[f"l{level}_bytes"] = int(path.read_text().strip().removesuffix("K")) << 10
+    return sizes
 
 
 def describe_cpu(triple: str, cpu: str, features: str) -> Target:

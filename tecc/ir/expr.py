@@ -353,6 +353,20 @@ class Broadcast(Expr):
         return Broadcast(operands[0], self.lanes)
 
 
+class Shuffle(Expr):
+    """The vector of the lanes at `picks`, where those of `b` are counted after those of `a`."""
+
+    a: Expr
+    b: Expr
+    picks: tuple[int, ...]
+
+    def _derive(self) -> tuple[DType, tuple[Expr, ...]]:
+        return self.a.dtype.with_lanes(len(self.picks)), (self.a, self.b)
+
+    def with_operands(self, operands: Sequence[Expr]) -> Expr:
+        return Shuffle(operands[0], operands[1], self.picks)
+
+
 class AnyLane(Expr):
     """Whether some lane of a bool vector is true."""
 

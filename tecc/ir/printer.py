@@ -240,4 +240,6 @@ def _function_name(node: e.Expr) -> str:
             return f"as_{node.dtype.scalar}"
         case e.AnyLane():
             return "any"
+        case e.Shuffle(picks=picks):
+            return f"shuffle[{', '.join(map(str, picks))}]"
     return "fault"

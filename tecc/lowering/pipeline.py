@@ -17,6 +17,7 @@ from tecc.lowering.fit_vectors import fit_vectors
 from tecc.lowering.flatten import flatten_buffers
 from tecc.lowering.partition import partition_loops
 from tecc.lowering.remainders import scalar_remainders
+from tecc.lowering.shuffles import shuffle_strided_loads
 from tecc.lowering.signature import entry_facts
 from tecc.lowering.storage import place_buffers
 from tecc.lowering.tidy import simplify_statements
@@ -52,6 +53,7 @@ LOWERING: Final = (
     Pass(unroll_loops, ensures=_no_loop_is(LoopKind.UNROLLED)),
     Pass(scalar_remainders),
     Pass(vectorize_loops, ensures=_no_loop_is(LoopKind.VECTORIZED)),  # The algebra is on scalars.
+    Pass(shuffle_strided_loads),
     Pass(place_buffers),
     Pass(plain_divisions),  # Last, since the simplifier knows only floor division.
 )

@@ -18,12 +18,12 @@ from tecc.lang.extern import ExternOp
 from tecc.lang.scan import ScanOp, step_of
 from tecc.lang.tensor import Body, ComputeOp, producers_first
 from tecc.lowering.guard_reads import Guarded, guard_reads
-from tecc.lowering.inline import Inliner
 from tecc.lowering.loops import plan_loops
 from tecc.lowering.plan import Loop, Plan, Read, Span
 from tecc.lowering.regions import infer_region, whole
 from tecc.lowering.sites import find_site, scope_at
 from tecc.lowering.storage_layout import region_buffer
+from tecc.schedule.inline import Inliner
 from tecc.schedule.schedule import Schedule
 from tecc.schedule.stage import Stage
 
@@ -49,7 +49,7 @@ class Placement:
         self.arguments = arguments
         self.facts = facts
         self.checks = checks
-        self.inliner = Inliner(schedule)
+        self.inliner = Inliner(schedule.stages)
         self.reads: defaultdict[Buffer, list[Read]] = defaultdict(list)
         self.opaque_readers: defaultdict[Buffer, list[Plan]] = defaultdict(list)
         """The extern stages that read each tensor."""

@@ -10,9 +10,9 @@ from collections.abc import Sequence
 from functools import reduce
 from typing import Final
 
-from tecc.arith.extremes import highest, lowest
+from tecc.arith.extremes import Caps, Ranges, highest, lowest
 from tecc.arith.facts import Facts
-from tecc.arith.poly import Poly
+from tecc.arith.poly import Poly, inequalities
 from tecc.arith.simplify import extreme, simplified_poly
 from tecc.ir.expr import ZERO, Const, Expr, Scope, Var, const
 from tecc.ir.operators import Op
@@ -34,15 +34,16 @@ def infer_region(
     if not reads:
         return whole(shape)
     running = [_running_loops(read, site, scope) for read in reads]
+    caps = [_caps(read, loops) for read, loops in zip(reads, running, strict=True)]
     loop_vars = {loop.var for loop in (*enclosing(site), *reads[0].reader.grid)}
     region = []
     for dimension, size in enumerate(shape):
         lows, highs = [], []
-        for read, loops in zip(reads, running, strict=True):
+        for read, loops, limits in zip(reads, running, caps, strict=True):
             inside = read.reader.loops[-1].facts if read.reader.loops else facts
             index = simplified_poly(read.indices[dimension], inside)
             lows.append(lowest(index, loops, inside))
-            highs.append(highest(index, loops, inside))
+            highs.append(highest(index, loops, inside, limits))
         low, high = _outermost(Op.MIN, lows, facts), _outermost(Op.MAX, highs, facts)
         region.append(
             _span(low, high, size, loop_vars, facts) if low and high else Span(ZERO, size)
@@ -50,7 +51,7 @@ def infer_region(
     return region
 
 
-def _running_loops(read: Read, site: Loop | None, scope: Scope) -> dict[Var, tuple[Expr, Expr]]:
+def _running_loops(read: Read, site: Loop | None, scope: Scope) -> Ranges:
     """Return the loops whose iterations all use one copy of the producer."""
     reader = read.reader
     running = []
@@ -63,6 +64,18 @@ def _running_loops(read: Read, site: Loop | None, scope: Scope) -> dict[Var, tup
     if scope is not Scope.LOCAL:
         running += [x for x in reader.grid if scope is Scope.GLOBAL or x.kind not in BLOCKS]
     return {loop.var: (ZERO, loop.extent) for loop in running}
+
+
+def _caps(read: Read, running: Ranges) -> Caps:
+    """Return the reader's guards that cut short the spare iterations of a split."""
+    caps = []
+    for guard in read.reader.guards:
+        if guard.condition.vars <= running.keys() and not guard.condition.reads:
+            for poly in inequalities(guard.condition) or ():
+                part = -poly + poly.offset
+                if len(part.terms) > 1 and min(part.terms.values()) > 0:
+                    caps.append((part, poly.offset))
+    return sorted(caps, key=lambda cap: -len(cap[0].terms))
 
 
 def _outermost(op: Op, bounds: list[Poly | None], facts: Facts) -> Poly | None:

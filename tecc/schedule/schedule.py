@@ -9,7 +9,10 @@ from tecc.ir.expr import Scope
 from tecc.lang.axis import Axis
 from tecc.lang.scan import ScanOp
 from tecc.lang.tensor import ComputeOp, Operation, Tensor, operations_of, producers_first
+from tecc.schedule.inline import Inliner
+from tecc.schedule.packing import pack_parts
 from tecc.schedule.rewrites import factor_reduction, read_through_copy, write_through_copy
+from tecc.schedule.source import as_python
 from tecc.schedule.stage import Stage
 from tecc.schedule.steps import Step, recorded
 
@@ -40,6 +43,10 @@ class Schedule:
     def steps(self) -> tuple[Step, ...]:
         """The primitives that were applied, in order."""
         return tuple(self._steps)
+
+    def as_python(self) -> str:
+        """Return the source of a function that takes the outputs and makes this schedule again."""
+        return as_python(self.outputs, self.stages, self._steps)
 
     def __getitem__(self, key: Tensor | Operation) -> Stage:
         tensor = key.output(0) if isinstance(key, Operation) else key
@@ -84,6 +91,20 @@ class Schedule:
         if isinstance(tensor, tuple | list):
             return [cache.output(one.value_index) for one in tensor]
         return cache.output(getattr(tensor, "value_index", 0))
+
+    @recorded
+    def pack(self, tensor: Tensor, axes: Any) -> Any:
+        """Return a tensor with one dimension for each of `axes`, which are axes of `s[tensor]`.
+
+        It holds the part of the body that depends on just those axes, as far as the stages before
+        are inlined now, and the body reads it instead. Several such parts give a tuple.
+        """
+        stage = self[tensor]
+        stage.require_compute("pack")
+        body = Inliner(self.stages).inline(stage.body(), stage.op.origin)
+        packed = pack_parts(stage, body, axes if isinstance(axes, tuple | list) else [axes])
+        self._insert(packed, self.stages.index(stage), None)
+        return packed.outputs if packed.num_outputs > 1 else packed.output(0)
 
     @recorded
     def rfactor(self, tensor: Tensor, axis: Axis, factor_axis: int = 0) -> Any:

@@ -63,6 +63,8 @@ class Stage:
         """In the step of a scan, the rows before this one are never computed."""
         self.is_scan_part = False
         self.requirements: list[Assert] = []
+        self.versions: list[Operation] = []
+        """The operation as it was each time that the loops started afresh."""
         self._checked_statement: Stmt | None = None
         self._steps = steps
         self._checked_body = op.definition if is_checked and isinstance(op, ComputeOp) else None
@@ -73,6 +75,7 @@ class Stage:
 
     def _start_over(self, op: Operation) -> None:
         self.op: Any = op
+        self.versions.append(op)
         self.leaves: list[Axis] = [*op.axis, *op.reduce_axis] if isinstance(op, ComputeOp) else []
         self.relations: list[Relation] = []
         self.marks: dict[Axis, Mark] = {}

@@ -7,7 +7,9 @@ each stage, consumers first, is given a place, loops and marks.
 import math
 from dataclasses import dataclass, field
 
+from tecc.ir.walk import loads_in
 from tecc.lang.tensor import ComputeOp
+from tecc.schedule.packing import axes_in, parts_within
 from tests.properties.script import listed
 
 _FACTORS = {1: 1, 2: 4, 3: 4, 4: 5, 5: 2, 7: 1, 8: 3, 16: 2, 24: 0.5, 64: 0.3}
@@ -68,6 +70,7 @@ class Scheduler:
             computes = [x for real, x in self.stages.items() if isinstance(real.op, ComputeOp)]
             stage = self.pick(computes)
             rewrites = {self.cache_read: 3, self.cache_write: 2, self.rfactor: 4, self.relay: 1}
+            rewrites[self.pack] = 2
             if stage.has_time or stage.name in self.graph.tiles:
                 rewrites = [self.cache_read, *[self.cache_write] * stage.has_time]
             self.pick(rewrites)(stage)
@@ -126,6 +129,18 @@ class Scheduler:
             stage.work,
             stage.has_time,
         )
+
+    def pack(self, stage):
+        real = self.real(stage.name)
+        axes = [*real.op.axis, *real.op.reduce_axis]
+        reads = loads_in(real.body().values)
+        used = axes_in(self.pick(reads)) if reads else frozenset()
+        parts = [x for x in parts_within(real.body(), used) if axes_in(x) == used]
+        if parts:
+            chosen = [n for n, axis in enumerate(axes) if axis.symbol in used]
+            self.rng.shuffle(chosen)
+            names = ", ".join(f"s[{stage.name}].leaf_iter_vars[{n}]" for n in chosen)
+            self.add_stage(len(parts), f"pack({stage.name}, [{names}])", stage.work)
 
     def rfactor(self, stage):
         if not self.real(stage.name).op.reduce_axis:

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import Phase, given
 from hypothesis import strategies as st
 
-from tests.properties.programs import random_program
+from tests.properties.programs import automatic_steps, random_program, random_steps
 from tests.properties.settings import seeded
 from tests.properties.shrink import shrink
 from tests.properties.worker import OVER_A_DEVICE_LIMIT, Worker
@@ -19,20 +19,26 @@ CPUS = {"llvm": 2, "llvm -mcpu=x86-64-v3": 1, "llvm -mcpu=x86-64": 1}
 
 
 @pytest.mark.parametrize(
-    ("targets", "cases"), [(CPUS, 300), (["opencl"], 40)], ids=["cpu", "opencl"]
+    ("targets", "steps", "cases"),
+    [
+        pytest.param(CPUS, random_steps, 300, id="by-hand-cpu"),
+        pytest.param(["opencl"], random_steps, 40, id="by-hand-opencl"),
+        pytest.param(CPUS, automatic_steps, 200, id="automatic-cpu"),
+        pytest.param(["opencl"], automatic_steps, 30, id="automatic-opencl"),
+    ],
 )
-def test_random_programs(targets, cases, capsys):
+def test_random_programs(targets, steps, cases, capsys):
     verdicts, failures = Counter(), {}
 
     @seeded(cases, phases=[Phase.generate])
     @given(st.binary(min_size=8, max_size=8))
     def run(seed):
-        script = random_program(random.Random(seed), targets)
+        script = random_program(random.Random(seed), targets, steps)
         outcome = worker.run(script.text())
         verdicts[outcome.verdict] += 1
         # The generator cannot tell how large a region is, or whether its size is a constant.
         is_about_size = outcome.kind == OVER_A_DEVICE_LIMIT or "constant size" in outcome.kind
-        is_excused = script.may_be_refused or is_about_size
+        is_excused = script.may_be_refused or (is_about_size and steps is random_steps)
         if outcome.verdict == "failed" or (outcome.verdict == "refused" and not is_excused):
             # A long run goes on, to report every kind of failure at once.
             failures.setdefault(outcome.kind, script.text())

@@ -113,6 +113,9 @@ class Expressions:
                 steps = self.typed(e.Broadcast(stride, lanes))
                 offsets = value(f"mul {steps}, {counting(lanes, 'i64')}")
                 return value(f"add {self.typed(e.Broadcast(base, lanes))}, {offsets}")
+            case e.Shuffle(a, b, picks):
+                listed = f"<{len(picks)} x i32> <{', '.join(f'i32 {pick}' for pick in picks)}>"
+                return value(f"shufflevector {self.typed(a)}, {self.typed(b)}, {listed}")
             case e.AnyLane(mask):
                 return value(
                     f"call i1 @llvm.vector.reduce.or.v{mask.dtype.lanes}i1({self.typed(mask)})"

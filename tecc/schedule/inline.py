@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from tecc.arith.facts import Facts
 from tecc.arith.simplify import simplify
 from tecc.errors import Origin, ScheduleError
@@ -10,7 +12,7 @@ from tecc.ir.walk import substituter
 from tecc.lang.limits import MAX_NODES, exceeded_limit
 from tecc.lang.tensor import Body
 from tecc.schedule.layout import View
-from tecc.schedule.schedule import Schedule
+from tecc.schedule.stage import Stage
 
 _STORE_SOME = "store some of its parts as stages"
 
@@ -18,9 +20,9 @@ _STORE_SOME = "store some of its parts as stages"
 class Inliner:
     """Expands from the consumer down, so that a chain of n stages costs n steps and not n * n."""
 
-    def __init__(self, schedule: Schedule) -> None:
+    def __init__(self, stages: Iterable[Stage]) -> None:
         self.views: dict[Buffer, View] = {}
-        for stage in schedule.stages:
+        for stage in stages:
             views = list(stage.views)
             if stage.is_inlined:
                 axes = tuple(axis.symbol for axis in stage.op.axis)

@@ -1,0 +1,193 @@
+"""Cuts a group into tasks for the threads, and each task into blocks for the caches.
+
+Packed operands are copied once for each task. The members of the group are computed once for each
+block. Both sizes come from a search, one axis at a time, over an estimate of the cycles.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Final, NamedTuple
+
+from tecc.autoschedule.groups import Group
+from tecc.autoschedule.tiles import PACK_SHARE, Tile, packed_loads, run_unit
+from tecc.autoschedule.work import ASSUMED_SIZE, Sizes, Work
+from tecc.lang.axis import Axis
+from tecc.target import Target
+
+_CYCLES_PER_LOOP: Final = 30
+_SHORTEST_VECTOR_LOOP: Final = 4
+"""In vectors."""
+
+
+class Blocks(NamedTuple):
+    """Sizes along the root's axes. An axis that is left out is not cut."""
+
+    task: dict[Axis, int]
+    block: dict[Axis, int]
+    is_parallel: bool
+    cycles: float
+
+
+def smallest_task(target: Target) -> int:
+    """Return the cycles of work that are surely worth handing to another thread."""
+    return 4 * target.handoff_cycles
+
+
+def transfer_cycles(size: float, resident: float, target: Target) -> float:
+    """Estimate the wait for `size` bytes, when they are part of `resident` bytes in use."""
+    if resident <= target.l1_bytes * 0.75:
+        return 0
+    return size / 32 if resident <= target.l2_bytes * 0.75 else size / 6
+
+
+class Planner:
+    def __init__(self, group: Group, tiles: Mapping[Work, Tile], target: Target) -> None:
+        self.group, self.tiles, self.target = group, tiles, target
+        root = group.root
+        self.packing = [work for work in group.windows if tiles[work].is_packed]
+        self.packed_per_task = [work for work in self.packing if self._is_packed_once(work)]
+        self.task_only = self._root_axes(self.packed_per_task, lambda tile: tile.kept)
+        """Blocks do not cut these, since the packed operands are the same for all of them."""
+        self.sizes = {axis: root.sizes[axis] for axis in root.data}
+        self.units = self._units()
+        """The smallest cut of each axis that may be cut at all."""
+        tiled = self._root_axes(list(group.windows), lambda tile: {*tile.along, tile.across})
+        # A symbolic batch may well be 1, so the other axes have to keep the threads busy.
+        self.sizes.update(
+            {x: unit for x, unit in self.units.items() if not (root.is_fixed(x) or x in tiled)}
+        )
+
+    def _is_packed_once(self, work: Work) -> bool:
+        """Whether a packed operand is at hand, and small enough, before a task's first block."""
+        tile = self.tiles[work]
+        made = {x.buffer for member in self.group.members for x in member.stage.op.outputs}
+        return not tile.depth and all(x.buffer not in made for x in packed_loads(work, tile.kept))
+
+    def _root_axes(self, works: list[Work], which: Callable[[Tile], object]) -> set[Axis]:
+        return {
+            window.axis
+            for work in works
+            for axis, window in self.group.windows[work].items()
+            if axis in which(self.tiles[work])  # type: ignore[operator]
+        }
+
+    def _units(self) -> dict[Axis, int]:
+        multiples = dict.fromkeys(self.sizes, 1)
+        least = dict.fromkeys(self.sizes, 1)
+        whole: set[Axis] = set()
+        for work, windows in self.group.windows.items():
+            # A stage that does not follow an axis would be computed again for each cut of it.
+            whole.update(self.sizes.keys() - {window.axis for window in windows.values()})
+            tile = self.tiles[work]
+            for axis, (root_axis, scale, _, _) in windows.items():
+                size = tile.rows if axis is tile.across else 1
+                if tile.along and axis is tile.along[-1] and not work.reduced:
+                    size = tile.lanes * (1 if tile.across is not None else _SHORTEST_VECTOR_LOOP)
+                elif tile.along and axis is tile.along[0] and work.reduced:
+                    size = run_unit(work, tile)
+                elif work.reduced and axis in set(tile.along):
+                    whole.add(root_axis)
+                size = (size / abs(scale)).numerator
+                if work.reduced or scale.denominator > 1:
+                    multiples[root_axis] = math.lcm(multiples[root_axis], size)
+                least[root_axis] = max(least[root_axis], size)
+        return {x: _round_up(least[x], multiples[x]) for x in self.sizes if x not in whole}
+
+    def plan(self) -> Blocks:
+        task = dict(self.sizes)
+        block = {**task, **self.units} if self.group.members else dict(task)
+        for _ in range(2 if len(self.units) > 1 else 1):
+            for axis in self.units:
+                options = [{**task, axis: size} for size in self._cuts(axis, self.sizes[axis])]
+                task = min(options, key=lambda option: self.cycles(option, block))
+            for axis in reversed(self.units) if self.group.members else ():
+                options = [{**block, axis: size} for size in self._cuts(axis, task[axis])]
+                block = min(options, key=lambda option: self.cycles(task, option))
+        return self.finished(task, block)
+
+    def finished(self, task: dict[Axis, int], block: dict[Axis, int]) -> Blocks:
+        root, cycles = self.group.root, self.cycles(task, block)
+        open_ended = [axis for axis in self.units if not root.is_fixed(axis)]
+        is_parallel = bool(open_ended) or self._parallel_cycles(task, block) <= cycles
+        for axis in reversed(open_ended):
+            task = {**task, axis: self._open_ended_size(axis, task, block)}
+        block = self._within(task, block)
+        cuts = {x: n for x, n in task.items() if n < self.sizes[x] or x in set(open_ended)}
+        inner = {axis: size for axis, size in block.items() if size < task[axis]}
+        is_parallel = is_parallel and bool(cuts) and self.target.cores > 1
+        return Blocks(cuts, inner if self.group.members else {}, is_parallel, cycles)
+
+    def _open_ended_size(self, axis: Axis, task: Sizes, block: Sizes) -> int:
+        """Return the smallest task that wastes little, for an axis of unknown size."""
+        sizes = [self.units[axis] << doubling for doubling in range(16)]
+        times = {size: self._task_cycles({**task, axis: size}, block) for size in sizes}
+        best = min(time / size for size, time in times.items())
+        enough = [size for size, time in times.items() if time >= smallest_task(self.target)]
+        return next((size for size in enough if times[size] / size <= 1.03 * best), ASSUMED_SIZE)
+
+    def _cuts(self, axis: Axis, size: int) -> list[int]:
+        """List the sizes that cut `size` into nearly equal parts, the largest first."""
+        unit, cores = self.units[axis], self.target.cores
+        parts = {1, 2, 3, 4, 6, size // unit + 1}
+        parts.update(cores * n for n in (1, 2, 3, 4, 8, 16, 32, 64))
+        sizes = {min(_round_up(math.ceil(size / count), unit), size) for count in parts}
+        return sorted({*sizes, *(min(unit * n, size) for n in (2, 4, 8))}, reverse=True)
+
+    def _within(self, task: Sizes, block: Sizes) -> dict[Axis, int]:
+        if not self.group.members:
+            return dict(task)
+        is_free = {x: x in self.units and x not in self.task_only for x in task}
+        return {x: min(size, block[x]) if is_free[x] else size for x, size in task.items()}
+
+    def cycles(self, task: Sizes, block: Sizes) -> float:
+        alone = _ratio(self.sizes, task) * self._task_cycles(task, block)
+        return min(alone, self._parallel_cycles(task, block))
+
+    def _parallel_cycles(self, task: Sizes, block: Sizes) -> float:
+        tasks, cores = _ratio(self.sizes, task), self.target.cores
+        rounds = tasks // cores + min(tasks % cores, 1)
+        # Some thread is always late, and small tasks let the others make up for it.
+        return (rounds + 0.1) * self._task_cycles(task, block) + self.target.handoff_cycles
+
+    def _task_cycles(self, task: Sizes, block: Sizes) -> float:
+        block = self._within(task, block)
+        each, stored, packs, resident = 0.0, 0, 0.0, 0
+        for work in self.group.windows:
+            tile, region = self.tiles[work], self.group.region(work, block)
+            each += tile.cycles * work.count(region, region) / work.points
+            each += _CYCLES_PER_LOOP * self._loops(work, region)
+            if work is not self.group.root or tile.depth:
+                stored += work.count(work.data, region) * work.result_bytes
+            if tile.is_packed:
+                size = work.count(tile.kept, region)
+                once = work in self.packed_per_task
+                packs += size * tile.pack_cycles * (1 if once else _ratio(task, block))
+                depth = min((tile.depth or math.inf) / work.sizes[work.reduced[0]], 1)
+                resident += int(size * depth) * work.element_bytes
+                each += self._streaming_cycles(work, region)
+        each += 2 * transfer_cycles(stored, stored, self.target)
+        overflow = max(resident / (self.target.l2_bytes * PACK_SHARE), 1)
+        return _ratio(task, block) * each * (1 + 0.5 * math.log2(overflow)) + packs + 100
+
+    def _loops(self, work: Work, region: Sizes) -> float:
+        """Count the times that the vector loop starts. Each start also interrupts a stream."""
+        along = self.tiles[work].along
+        if work.reduced or not along or region[along[-1]] == work.sizes[along[-1]]:
+            return 1
+        return work.count(work.data[:-1], region) / self.tiles[work].rows
+
+    def _streaming_cycles(self, work: Work, region: Sizes) -> float:
+        """Estimate the part of fetching the other operands that the arithmetic does not hide."""
+        kept = self.tiles[work].kept
+        others = [read for read in work.loads if work.axes_of(read) != kept]
+        return sum(work.count(work.axes_of(x), region) * x.dtype.bytes for x in others) / 64
+
+
+def _ratio(whole: Sizes, part: Sizes) -> float:
+    return math.prod(max(size / part[axis], 1) for axis, size in whole.items())
+
+
+def _round_up(size: int, unit: int) -> int:
+    return -(-size // unit) * unit

@@ -1,0 +1,75 @@
+"""Schedules a graph for a CPU: reshapes its reductions, fuses its stages and builds their loops."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import Final
+
+from tecc.autoschedule.blocks import Blocks, Planner, transfer_cycles
+from tecc.autoschedule.choices import Choices
+from tecc.autoschedule.groups import Group
+from tecc.autoschedule.loops import build_loops
+from tecc.autoschedule.reshaping import reshape_reduction
+from tecc.autoschedule.tiles import Tile, tiles_for
+from tecc.autoschedule.work import Work, stored_work
+from tecc.ir.expr import Buffer, Load
+from tecc.ir.walk import loads_in
+from tecc.lang.tensor import ComputeOp
+from tecc.schedule.schedule import Schedule
+from tecc.target import Target
+
+_MOST_MEMBERS: Final = 12
+_MOST_TILES: Final = 12
+
+
+def schedule_for_cpu(schedule: Schedule, target: Target, choices: Choices) -> None:
+    works = stored_work(schedule)
+    reshaped = [
+        reshape_reduction(schedule, work, target, choices, str(number))
+        for number, work in enumerate(works)
+        if work.reduced and not (work.is_step or work.stage.is_scan_part)
+    ]
+    works = stored_work(schedule) if any(reshaped) else works
+    tiles = {
+        work: choices.pick(f"tile {number}", tiles_for(work, target)[:_MOST_TILES])
+        for number, work in enumerate(works)
+    }
+    for group, blocks in _fuse(schedule, works, tiles, target, choices):
+        build_loops(schedule, group, tiles, blocks, target)
+
+
+def _fuse(
+    schedule: Schedule, works: list[Work], tiles: dict[Work, Tile], target: Target, choices: Choices
+) -> list[tuple[Group, Blocks]]:
+    """Let each stage join the group of its consumers, if that is estimated to be faster."""
+    opaque = [stage.op for stage in schedule.stages if not isinstance(stage.op, ComputeOp)]
+    needed_whole = {schedule[tensor] for op in opaque for tensor in op.input_tensors}
+    reads: defaultdict[Buffer, list[tuple[Work, Load]]] = defaultdict(list)
+    root_of: dict[Work, Work] = {}
+    plans: dict[Work, tuple[Group, Blocks]] = {}
+
+    def planned(group: Group) -> tuple[Group, Blocks]:
+        return group, Planner(group, tiles, target).plan()
+
+    for number, work in reversed(list(enumerate(works))):
+        uses = [use for tensor in work.stage.op.outputs for use in reads[tensor.buffer]]
+        roots = {root_of[reader] for reader, _ in uses}
+        options = [planned(Group.of(work))]
+        is_free = not (work.stage.is_output or work.stage in needed_whole or work.is_step)
+        if is_free and len(roots) == 1:
+            group, blocks = plans[roots.pop()]
+            if not group.root.is_step and len(group.members) < _MOST_MEMBERS:
+                joined = planned(group.joined_by(work, uses))
+                apart = blocks.cycles + options[0][1].cycles + _storing_cycles(work, target)
+                options.insert(joined[1].cycles > apart, joined)
+        group, blocks = choices.pick(f"fuse {number}", options)
+        root_of[work], plans[group.root] = group.root, (group, blocks)
+        for read in loads_in(work.body.exprs()):
+            reads[read.buffer].append((work, read))
+    return list(plans.values())
+
+
+def _storing_cycles(work: Work, target: Target) -> float:
+    """Estimate what it costs to write a whole tensor, and to read it back later."""
+    size = work.count(work.data) * work.result_bytes / target.cores
+    return 2 * transfer_cycles(size, 2 * size, target) + target.handoff_cycles / 8

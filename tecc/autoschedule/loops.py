@@ -1,0 +1,244 @@
+"""Applies the primitives that give a group its tasks, blocks, packed operands and tiles."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Final
+
+from tecc.autoschedule.blocks import smallest_task, Blocks
+from tecc.autoschedule.groups import Group
+from tecc.autoschedule.tiles import Tile, packed_loads
+from tecc.autoschedule.work import Sizes, Work, stored_work
+from tecc.ir.expr import Load
+from tecc.lang.axis import Axis
+from tecc.schedule.inline import Inliner
+from tecc.schedule.schedule import Schedule
+from tecc.schedule.stage import Stage
+from tecc.target import Target
+
+_MOST_UNROLLED: Final = 100
+"""In vector statements."""
+
+
+def build_loops(
+    schedule: Schedule,
+    group: Group,
+    tiles: Mapping[Work, Tile],
+    blocks: Blocks,
+    target: Target,
+) -> None:
+    root, stage = group.root, group.root.stage
+    if not (group.members or root.reduced) and root.is_one_run(root.data, root.loads):
+        if tiles[root].along:
+            return _build_flat_loop(root, tiles[root], blocks, target)
+    inner = {axis: axis for axis in root.data}
+    tasks = _cut(stage, inner, blocks.task)
+    steps = _cut(stage, inner, blocks.block)
+    _reorder(stage, [*tasks, *steps, *inner.values(), *root.reduced])
+    needs_site = group.members or tiles[root].is_packed
+    task = stage.fuse(*tasks) if len(tasks) > 1 or (needs_site and not tasks) else None
+    task = tasks[0] if len(tasks) == 1 else task
+    if blocks.is_parallel:
+        stage.parallel(task)
+    block = steps[-1] if steps else task
+    sizes = {**root.sizes, **blocks.task, **blocks.block}
+    cut = {*blocks.task, *blocks.block}
+    made = {x.buffer for member in group.members for x in member.stage.op.outputs}
+    for work, windows in group.windows.items():
+        tile = tiles[work]
+        if work is not root:
+            work.stage.compute_at(stage, block)
+        own_cuts = {axis for axis, window in windows.items() if window.axis in cut}
+        loops = inner if work is root else {axis: axis for axis in work.data}
+        nest = _Nest(work, tile, loops, group.region(work, sizes), own_cuts)
+        reads_member = tile.is_packed and any(x.buffer in made for x in nest.packed)
+        depth_loop = nest.build()
+        if tile.is_packed:
+            site = (
+                (work.stage, depth_loop) if tile.depth else (stage, block if reads_member else task)
+            )
+            _pack(schedule, nest, site)
+
+
+def _build_flat_loop(work: Work, tile: Tile, blocks: Blocks, target: Target) -> None:
+    """With every array read in order, the shape does not matter."""
+    stage = work.stage
+    _reorder(stage, work.data)
+    loop = stage.fuse(*work.data) if len(work.data) > 1 else work.data[0]
+    if blocks.is_parallel:
+        size = max(smallest_task(target) * work.points / tile.cycles, tile.width)
+        task, loop = stage.split(loop, factor=1 << int(size).bit_length() - 1)
+        stage.parallel(task)
+    stage.vectorize(stage.split(loop, factor=tile.width)[1])
+
+
+def _cut(stage: Stage, inner: dict[Axis, Axis], sizes: Sizes) -> list[Axis]:
+    """Split the loops in `inner`, leave their inner parts there, and return the outer parts."""
+    outer = []
+    for axis in [axis for axis in inner if axis in sizes]:
+        if sizes[axis] == 1:
+            outer.append(inner.pop(axis))
+        else:
+            loop, inner[axis] = stage.split(inner[axis], factor=sizes[axis])
+            outer.append(loop)
+    return outer
+
+
+def _reorder(stage: Stage, loops: list[Axis]) -> None:
+    """Make `loops` the innermost ones, in this order."""
+    listed = set(loops)
+    order = [leaf for leaf in stage.leaves if leaf not in listed] + loops
+    moves = [old is not new for old, new in zip(stage.leaves, order, strict=True)]
+    if any(moves):
+        stage.reorder(*order[moves.index(True) :])
+
+
+class _Nest:
+    """The loops of one stage over its part of a block."""
+
+    def __init__(
+        self, work: Work, tile: Tile, loops: dict[Axis, Axis], region: Sizes, cut: set[Axis]
+    ) -> None:
+        self.work, self.stage, self.region, self.cut = work, work.stage, region, cut
+        self.loops = {**loops, **{axis: axis for axis in work.reduced}}
+        """The current loop of each axis that has one of its own."""
+        along = [axis for axis in tile.along if axis in self.loops]
+        while any(axis in cut for axis in along[1:]):
+            del along[0]
+        self.tile = tile._replace(along=tuple(along))
+        self.packed: list[Load] = packed_loads(work, tile.kept) if tile.is_packed else []
+
+    def build(self) -> Axis | None:
+        """Return the loop over the blocks of the reduction, if there is one."""
+        work, tile, stage, loops = self.work, self.tile, self.stage, self.loops
+        depth = []
+        if tile.depth:
+            outer, loops[work.reduced[0]] = stage.split(work.reduced[0], factor=tile.depth)
+            depth = [outer]
+        vector_tiles, vectors = self._vector_loops()
+        row_tiles, rows = [], []
+        if tile.across in loops and tile.rows > 1:
+            row_tiles, rows = self._split(loops.pop(tile.across), tile.rows, (tile.across,))
+        kept = [loops[axis] for axis in work.data if axis in loops and axis in tile.kept]
+        passing = [loops[axis] for axis in work.data if axis in loops and axis not in tile.kept]
+        steps = self._reduction_loops()
+        if tile.along and tile.along[0].is_reduction:
+            steps, vector_tiles = steps + vector_tiles, []
+        if not work.reduced or work.is_ragged:
+            outer_loops = [loops[axis] for axis in work.data if axis in loops]
+            outer_loops += row_tiles + vector_tiles
+        elif tile.is_packed:
+            outer_loops = kept + depth + passing + row_tiles + vector_tiles
+        elif tile.across in tile.kept:
+            outer_loops = kept + depth + row_tiles + vector_tiles + passing
+        else:
+            outer_loops = kept + depth + vector_tiles + passing + row_tiles
+        _reorder(stage, [*outer_loops, *steps, *rows, *vectors])
+        for loop in rows + vectors[:-1]:
+            stage.unroll(loop)
+        if vectors:
+            stage.vectorize(vectors[-1])
+        self._unroll_window(tile.rows * (tile.vectors if len(vectors) > 1 else 1))
+        return depth[0] if depth else None
+
+    def _is_constant(self, axes: tuple[Axis, ...]) -> bool:
+        return all(self.work.is_fixed(axis) for axis in axes)
+
+    def _split(
+        self, loop: Axis, size: int, axes: tuple[Axis, ...]
+    ) -> tuple[list[Axis], list[Axis]]:
+        outer, inner = self.stage.split(loop, factor=size)
+        return [outer], [inner]
+
+    def _fused(self, axes: tuple[Axis, ...]) -> Axis:
+        loops = [self.loops.pop(axis) for axis in axes]
+        if len(loops) == 1:
+            return loops[0]
+        start = self.stage.position(loops[0])
+        between = self.stage.leaves[start : self.stage.position(loops[-1]) + 1]
+        if len(between) > len(loops):
+            self.stage.reorder(*(x for x in between if x not in set(loops)), *loops)
+        return self.stage.fuse(*loops)
+
+    def _vector_loops(self) -> tuple[list[Axis], list[Axis]]:
+        tile = self.tile
+        if not tile.along:
+            return [], []
+        length = self.work.count(tile.along, self.region)
+        outer, inner = self._split(self._fused(tile.along), tile.width, tile.along)
+        is_even = self._is_constant(tile.along) and length % tile.width == 0
+        # The last tile can leave out its spare vectors only if each is a statement of its own.
+        if tile.vectors > 1 and not is_even and not tile.along[0].is_reduction:
+            inner = list(self.stage.split(inner[0], factor=tile.lanes))
+        return outer, inner
+
+    def _reduction_loops(self) -> list[Axis]:
+        work = self.work
+        axes = tuple(axis for axis in work.reduced if axis in self.loops)
+        rest = [read for read in work.loads if read not in self.packed]
+        is_long = work.count(axes) > _MOST_UNROLLED / self.tile.rows
+        is_dense = not self.packed or self.tile.kept.issuperset(axes)
+        can_fuse = (
+            not work.is_ragged and self._is_constant(axes[1:]) and work.is_one_run(axes, rest)
+        )
+        if len(axes) > 1 and is_long and is_dense and can_fuse:
+            return [self._fused(axes)]
+        return [self.loops[axis] for axis in axes]
+
+    def _unroll_window(self, statements: int) -> None:
+        """Unroll the short reduction loops, innermost first."""
+        work = self.work
+        statements *= math.ceil((sum(work.costs.values()) + work.merge_cost) / 4)
+        for axis in reversed(work.reduced):
+            statements *= work.sizes[axis]
+            is_whole = self.loops.get(axis) is axis and work.is_fixed(axis)
+            if not is_whole or work.sizes[axis] > 16 or statements > _MOST_UNROLLED:
+                return
+            self.stage.unroll(axis)
+
+
+def _pack(schedule: Schedule, nest: _Nest, site: tuple[Stage, Axis]) -> None:
+    work, tile = nest.work, nest.tile
+    along = set(tile.along)
+    axes = [x for x in work.data if x in tile.kept and x not in along]
+    steps = [x for x in work.reduced if x in tile.kept]
+    packed = schedule.pack(work.tensor, [*axes, *steps, *tile.along])
+    stage = schedule[packed[0] if isinstance(packed, tuple) else packed]
+    if len(tile.along) == 1 and work.sizes[tile.along[0]] > tile.width:
+        stage.transform_layout(_panels(len(axes), tile.width))
+    elif steps:
+        stage.storage_align(stage.op.axis[len(axes) + len(steps) - 1], tile.lanes, 0)
+    stage.compute_at(*site)
+    copy = Work(stage, Inliner(schedule.stages).inline(stage.body(), stage.op.origin))
+    _build_copy(copy, tile, len(tile.along))
+
+
+def _panels(position: int, width: int) -> object:
+    return lambda *x: [*x[:position], x[-1] // width, *x[position:-1], x[-1] % width]
+
+
+def _build_copy(work: Work, tile: Tile, run: int) -> None:
+    """Read the source along its rows, and transpose it if the vectors run across those."""
+    if not work.data:
+        return
+    stage, last = work.stage, work.data[-1]
+    source = max(work.loads, key=lambda read: len(work.axes_of(read)))
+    along = tuple(work.data[-run:])
+    along = along if work.is_one_run(along, work.loads) else (last,)
+    outer = [axis for axis in work.data if axis not in set(along)]
+    outer.sort(key=lambda axis: -work.stride(source, axis))
+    _reorder(stage, [*outer, *along])
+    loop = stage.fuse(*along) if len(along) > 1 else last
+    if outer and work.stride(source, last) > 4 and work.stride(source, outer[-1]) == 1:
+        fused = [outer.pop()]
+        while outer and work.is_one_run([outer[-1], *fused], work.loads):
+            fused.insert(0, outer.pop())
+        rows = stage.fuse(*fused) if len(fused) > 1 else fused[0]
+        size = min(tile.lanes, 16)
+        row_tiles, tiles, row, lane = stage.tile(rows, loop, size, size)
+        stage.reorder(tiles, row_tiles)
+        stage.unroll(row)
+        stage.vectorize(lane)
+    else:
+        stage.vectorize(loop)

@@ -1,0 +1,80 @@
+"""Adds the stages that a reduction needs before its loops are built on a CPU."""
+
+from __future__ import annotations
+
+import math
+from typing import Final
+
+from tecc.autoschedule.blocks import smallest_task
+from tecc.autoschedule.choices import Choices
+from tecc.autoschedule.tiles import Tile, packed_loads, tiles_for
+from tecc.autoschedule.work import Work
+from tecc.lang.axis import Axis
+from tecc.schedule.schedule import Schedule
+from tecc.target import Target
+
+_FAR: Final = 512
+"""In bytes. Steps this long use a sliver of each cache line, and defeat the prefetchers."""
+_TASKS_PER_CORE: Final = 4
+
+
+def reshape_reduction(
+    schedule: Schedule, work: Work, target: Target, choices: Choices, name: str
+) -> bool:
+    """Return whether the schedule has changed."""
+    by_axes: dict[tuple[object, ...], Tile] = {}
+    for tile in tiles_for(work, target, any_axis=not work.is_ragged):
+        by_axes.setdefault(tuple(axis.symbol for axis in _moved_last(work, tile)), tile)
+    tile = choices.pick(f"layout {name}", list(by_axes.values()))
+    steps = len(schedule.steps)
+    if size := _size_of_partial_results(work, tile, target):
+        outer, _ = work.stage.split(work.reduced[0], factor=size)
+        schedule.rfactor(work.tensor, outer)
+        return True
+    if axes := _awkward_scalars(work, tile, target):
+        schedule.pack(work.tensor, axes)
+    if last := _moved_last(work, tile):
+        work.stage.reorder(*(axis for axis in work.data if axis is not last[0]), *last)
+        schedule.cache_write(list(work.stage.op.outputs), "global")
+        opaque = (x.op for x in schedule.stages if not hasattr(x.op, "definition"))
+        is_read_whole = any(work.stage is schedule[x] for op in opaque for x in op.input_tensors)
+        if not (work.stage.is_output or is_read_whole):
+            work.stage.compute_inline()
+    return len(schedule.steps) > steps
+
+
+def _moved_last(work: Work, tile: Tile) -> tuple[Axis, ...]:
+    """Return the vector axis, if the results are not yet stored along it."""
+    along = tile.along
+    return () if not along or along[0].is_reduction or along[-1] is work.data[-1] else along
+
+
+def _size_of_partial_results(work: Work, tile: Tile, target: Target) -> int | None:
+    """Return how to cut the reduction, if the results alone are too few to share among threads."""
+    first, wanted = work.reduced[0], target.cores * _TASKS_PER_CORE
+    size = work.sizes[first]
+    tiles = work.count(work.data) / tile.rows
+    if tile.along and not tile.along[0].is_reduction:
+        # Threads that share out the columns of a narrow array would fight over its cache lines.
+        tiles /= min(work.count(tile.along), tile.width * (1 if tile.is_packed else 16))
+    if work.is_ragged or target.cores == 1 or tiles >= min(wanted, 2 * target.cores):
+        return None
+    least = math.ceil(smallest_task(target) * size / tile.cycles)
+    part = max(
+        least, size // wanted if work.is_fixed(first) else 0, 64 // work.count(work.reduced[1:])
+    )
+    part += -part % (tile.width if tile.along and first is tile.along[-1] else 1)
+    return part if size >= 2 * part or not work.is_fixed(first) else None
+
+
+def _awkward_scalars(work: Work, tile: Tile, target: Target) -> list[Axis]:
+    """Return the axes of an operand that is broadcast in each step, if it is slow to fetch."""
+    if not tile.is_packed or work.count(tile.along) < 2 * tile.width:
+        return []
+    for read in work.loads:
+        axes = work.axes_of(read)
+        is_large = work.count(axes) * read.dtype.bytes > target.l1_bytes
+        is_far = work.stride(read, work.reduced[-1]) * read.dtype.bytes >= _FAR
+        if is_large and is_far and axes.isdisjoint(tile.along) and packed_loads(work, axes):
+            return [axis for axis in work.sizes if axis in axes]
+    return []

@@ -1,0 +1,270 @@
+"""Chooses the innermost loops of a stage on a CPU: what to vectorize, unroll and pack.
+
+A reduction keeps a tile of `rows` x `vectors` accumulators in registers. Each way to lay that tile
+over its axes gets an estimate in cycles, from the loads and the arithmetic of one step.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Final, NamedTuple
+
+from tecc.autoschedule.work import Work
+from tecc.ir.expr import Load
+from tecc.ir.walk import loads_in
+from tecc.lang.axis import Axis
+from tecc.lowering.shuffles import SHUFFLED_STRIDE
+from tecc.schedule.packing import axes_in, parts_within
+from tecc.target import Target
+
+PACK_SHARE: Final = 0.55
+"""How much of the second-level cache packed operands may fill."""
+_LATENCY: Final = 4
+_MOST_ROWS: Final = 8
+"""Each row may need a pointer in a register, and a way of its own in the first-level cache."""
+_STREAMS: Final = 8
+"""How many rows to read side by side from memory. Hardware prefetchers follow only a few."""
+
+
+class Tile(NamedTuple):
+    """The innermost loops of a stage."""
+
+    along: tuple[Axis, ...]
+    """The axes that are fused and vectorized."""
+    lanes: int
+    vectors: int = 1
+    across: Axis | None = None
+    """The data axis that is unrolled."""
+    rows: int = 1
+    kept: frozenset[Axis] = frozenset()
+    """The axes of the operand that should stay in the cache while the others go by."""
+    is_packed: bool = False
+    """Whether that operand is first copied, into the order in which it is read."""
+    depth: int | None = None
+    """The size of a block of the first reduction axis, if it does not run in one go."""
+    cycles: float = 0
+    """The estimate for the whole stage, without packing."""
+    pack_cycles: float = 0
+    """The estimate for each element that is packed."""
+
+    @property
+    def width(self) -> int:
+        return self.lanes * self.vectors
+
+
+def tiles_for(work: Work, target: Target, *, any_axis: bool = False) -> list[Tile]:
+    """List the best tiles, best first. With `any_axis`, one may need another layout of results."""
+    lanes = target.vector_bits // 8 // work.element_bytes
+    found: list[Tile] = []
+    if work.can_vectorize and not work.reduced:
+        found = _map_tiles(work, lanes)
+    elif work.can_vectorize:
+        for along in _vector_axes(work, any_axis):
+            found += _reduction_tiles(work, along, lanes, target)
+        found.sort(key=lambda tile: tile.cycles + tile.pack_cycles * work.count(tile.kept))
+    return found or [Tile((), 1, cycles=work.points * _point_cycles(work, (), 1))]
+
+
+def _runs(work: Work, axes: Sequence[Axis]) -> Iterator[tuple[Axis, ...]]:
+    """Yield the last axis, then the last two, and so on, while all but the first are fixed."""
+    for start in reversed(range(len(axes))):
+        yield tuple(axes[start:])
+        if not work.is_fixed(axes[start]):
+            return
+
+
+def _load_cycles(work: Work, read: Load, along: Sequence[Axis], lanes: int) -> float:
+    stride = work.stride(read, along[-1]) if along else 0
+    return 0.5 if stride == 0 else stride if stride <= SHUFFLED_STRIDE else lanes
+
+
+def _point_cycles(work: Work, along: Sequence[Axis], lanes: int) -> float:
+    loads = sum(_load_cycles(work, read, along, lanes) for read in work.loads)
+    return 1 + loads + (sum(work.costs.values()) + work.merge_cost) / 2
+
+
+def _map_tiles(work: Work, lanes: int) -> list[Tile]:
+    runs = [run for run in _runs(work, work.data) if work.is_one_run(run, work.loads)]
+    if not runs:
+        return []
+    along = runs[-1]
+    count = work.points / work.count(along) * math.ceil(work.count(along) / lanes)
+    far = [read for read in work.loads if work.stride(read, along[-1]) > SHUFFLED_STRIDE]
+    for axis in work.data[: -len(along)]:
+        if work.sizes[axis] > 2 and any(work.stride(read, axis) == 1 for read in far):
+            # A square of lanes is read by rows, and transposed in registers.
+            rows = min(lanes, 16, work.sizes[axis])
+            cycles = count * (_point_cycles(work, (), lanes) + 5)
+            return [Tile(along, min(lanes, 16), 1, axis, rows, cycles=cycles)]
+    cycles = _point_cycles(work, along, lanes)
+    is_long = work.count(along) >= 8 * lanes
+    order = (2, 1, 4) if is_long else (1, 2, 4)
+    return [Tile(along, lanes, vectors, cycles=count * cycles) for vectors in order]
+
+
+def _vector_axes(work: Work, any_axis: bool) -> Iterator[tuple[Axis, ...]]:
+    data = list(_runs(work, work.data))
+    data += [(axis,) for axis in work.data[:-1] if any_axis]
+    yield from (run for run in data if work.bounding.isdisjoint(run))
+    runs = [(work.reduced[-1],)] if work.is_ragged else _runs(work, work.reduced)
+    yield from (run for run in runs if work.is_one_run(run, work.loads))
+
+
+class _Step(NamedTuple):
+    """What one step of a reduction costs for the tile, each row, each vector and each of both."""
+
+    loads: list[float]
+    arithmetic: list[float]
+
+    def cycles(self, rows: int, vectors: int) -> float:
+        counts = 1, rows, vectors, rows * vectors
+        loads = sum(map(math.prod, zip(self.loads, counts, strict=True)))
+        arithmetic = sum(map(math.prod, zip(self.arithmetic, counts, strict=True)))
+        # Loads and arithmetic overlap, but never perfectly.
+        return max(loads, arithmetic, _LATENCY) + 0.15 * loads + 0.5
+
+
+def _reduction_tiles(work: Work, along: tuple[Axis, ...], lanes: int, target: Target) -> list[Tile]:
+    """Return the best few tiles for each axis to unroll, with and without packing."""
+    tiles: list[Tile] = []
+    others = [axis for axis in work.data if axis not in {*along, *work.bounding}]
+    for across in (None, *others):
+        for base in _operand_plans(work, Tile(along, lanes, across=across), target):
+            step = _step(work, base, target)
+            shapes = [
+                _estimated(work, base._replace(rows=rows, vectors=vectors), step, target)
+                for rows, vectors in _shapes(work, base, step, target)
+            ]
+            tiles += sorted(shapes, key=lambda tile: tile.cycles)[:4]
+    return tiles
+
+
+def _operand_plans(work: Work, tile: Tile, target: Target) -> Iterator[Tile]:
+    """Yield the tile with its largest vector operand read in place, and with it packed."""
+    along = frozenset(tile.along)
+    vectors = [read for read in work.loads if work.axes_of(read) & along]
+    kept = max(map(work.axes_of, vectors), key=work.count, default=frozenset())
+    if work.is_one_run(tile.along, work.loads):
+        yield tile._replace(kept=kept)
+    if work.is_step or work.is_ragged or tile.along[0].is_reduction or tile.across in kept:
+        return
+    packed = packed_loads(work, kept)
+    rest = [read for read in work.loads if read not in packed]
+    if packed and along <= kept and work.is_one_run(tile.along, rest):
+        size = (
+            work.count(along) if work.is_one_run(tile.along, packed) else work.sizes[tile.along[-1]]
+        )
+        copies = sum(min(_load_cycles(work, x, tile.along, tile.lanes), 5) + 2 for x in packed)
+        cycles = copies * math.ceil(size / tile.lanes) / size
+        yield tile._replace(kept=kept, is_packed=True, pack_cycles=cycles)
+
+
+def packed_loads(work: Work, axes: frozenset[Axis]) -> list[Load]:
+    """Return the reads that `pack` would take out of the body."""
+    symbols = frozenset(axis.symbol for axis in axes)
+    parts = [part for part in parts_within(work.body, symbols) if axes_in(part) == symbols]
+    return loads_in(parts)
+
+
+def _step(work: Work, tile: Tile, target: Target) -> _Step:
+    def kind(axes: frozenset[Axis]) -> int:
+        return (tile.across in axes) + 2 * (not axes.isdisjoint(tile.along))
+
+    step = _Step([0.0] * 4, [0.0, 0.0, 0.0, work.merge_cost / 2])
+    packed = packed_loads(work, tile.kept) if tile.is_packed else []
+    for axes, cost in work.costs.items():
+        step.arithmetic[kind(axes)] += 0 if packed and axes <= tile.kept else cost / 2
+    step.loads[2] += bool(packed)
+    for read in (read for read in work.loads if read not in packed):
+        cycles = _load_cycles(work, read, tile.along, tile.lanes)
+        if kind(work.axes_of(read)) == 2 and _is_far_apart(work, read, tile, target):
+            cycles += 2.5
+        step.loads[kind(work.axes_of(read))] += cycles
+    return step
+
+
+def _is_far_apart(work: Work, read: Load, tile: Tile, target: Target) -> bool:
+    """Whether each step lands on other cache lines, in an operand too large to stay near."""
+    if tile.along[0].is_reduction:
+        return False
+    size = read.dtype.bytes
+    footprint = work.count(work.axes_of(read) & {*tile.along, *work.reduced}) * size
+    jump = min(
+        (work.stride(read, axis) for axis in work.reduced if work.sizes[axis] > 1), default=0
+    )
+    return footprint > target.l1_bytes and jump * size > 4 * target.vector_bits // 8
+
+
+def _shapes(work: Work, tile: Tile, step: _Step, target: Target) -> Iterator[tuple[int, int]]:
+    """Yield the numbers of rows and of vectors whose accumulators and operands fit in registers."""
+    most_rows = min(work.sizes[tile.across], _MOST_ROWS) if tile.across is not None else 1
+    most_vectors = math.ceil(work.count(tile.along) / tile.lanes)
+    counts = (1, 2, 4) if tile.along[0].is_reduction else range(1, 9)
+    heavy = sum(work.costs.values()) + work.merge_cost
+    spare = target.vector_registers - 1 - min(heavy - 1, 3)
+    for rows in range(1 + (tile.across is not None), most_rows + 1):
+        for vectors in (count for count in counts if count < 2 * most_vectors):
+            held = min(rows, vectors) if step.loads[1] and step.loads[2] else 0
+            # Much arithmetic hides its own latency, and is slow to compile many times over.
+            is_small = rows * vectors * heavy <= 128 or rows * vectors == 1
+            if is_small and rows * vectors * len(work.body.values) + held <= spare:
+                yield rows, vectors
+
+
+def _pieces(size: int, unit: int) -> list[tuple[int, int]]:
+    """Cut `size` into units: how many there are of each length."""
+    return [(size // unit, unit), *([(1, size % unit)] if size % unit else [])]
+
+
+def _estimated(work: Work, tile: Tile, step: _Step, target: Target) -> Tile:
+    height = work.sizes[tile.across] if tile.across is not None else 1
+    length = math.ceil(work.count(tile.along) / tile.lanes)
+    is_across_lanes = tile.along[0].is_reduction
+    if is_across_lanes:
+        length += -length % tile.vectors
+    sweep = sum(
+        high * wide * step.cycles(rows, vectors)
+        for high, rows in _pieces(height, tile.rows)
+        for wide, vectors in _pieces(length, tile.vectors)
+    )
+    finish = 2 / min(tile.lanes, work.count(tile.along))
+    if is_across_lanes:
+        finish = (2 + work.merge_cost) * (math.log2(tile.lanes) + tile.vectors)
+    elif tile.along[-1] is not work.data[-1]:
+        finish += 8 / tile.lanes
+    cycles = sweep * work.points / height / work.count(tile.along) + finish * work.count(work.data)
+    return tile._replace(cycles=cycles, depth=_depth(work, tile, target))
+
+
+def _depth(work: Work, tile: Tile, target: Target) -> int | None:
+    first = work.reduced[0]
+    if work.is_ragged or first not in tile.kept or tile.along[0].is_reduction:
+        return None
+    size = work.sizes[first]
+    if not tile.is_packed:
+        is_streamed = any(_is_far_apart(work, read, tile, target) for read in work.loads)
+        is_wide = work.count(tile.along) > tile.width
+        return _STREAMS * min(tile.rows, 2) if is_streamed and is_wide else None
+    slice_bytes = work.count(tile.kept.intersection(work.reduced[1:])) * work.element_bytes
+    slice_bytes *= run_unit(work, tile) * work.count(tile.along[1:])
+    most = max(int(target.l2_bytes * PACK_SHARE // slice_bytes), 1)
+    if size <= most and work.is_fixed(first):
+        return None
+    # Half as deep leaves room for two panels, so the other operand is fetched half as often.
+    most = max(most // 2, 1)
+    return math.ceil(size / math.ceil(size / most)) if work.is_fixed(first) else most
+
+
+def run_unit(work: Work, tile: Tile) -> int:
+    """Return how many values of the first vector axis to take together, to waste few lanes."""
+    inner, size = work.count(tile.along[1:]), work.sizes[tile.along[0]]
+    if inner == 1:
+        return tile.width
+
+    def cost(count: int) -> float:
+        vectors = [(n, math.ceil(part * inner / tile.lanes)) for n, part in _pieces(size, count)]
+        used = sum(n * (part + 0.25 * math.ceil(part / tile.vectors)) for n, part in vectors)
+        return used * (1 + 0.005 * count * inner / tile.width)
+
+    return min(range(1, min(size, 2 * tile.width) + 1), key=cost)

@@ -1,0 +1,196 @@
+"""What the scheduler knows of a stage: its sizes, its arithmetic and how it walks memory."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from itertools import pairwise
+from typing import Final
+
+from tecc.arith.facts import Facts
+from tecc.arith.poly import Poly
+from tecc.arith.simplify import simplified_poly, simplify
+from tecc.ir.build import flat_offset
+from tecc.ir.dtypes import INDEX
+from tecc.ir.expr import ONE, ZERO, Address, Binary, Call, Const, Expr, ExternCall, Load, Var, const
+from tecc.ir.operators import Op
+from tecc.ir.walk import loads_in, postorder, substituter
+from tecc.lang.axis import Axis
+from tecc.lang.scan import ScanOp
+from tecc.lang.tensor import Body, ComputeOp
+from tecc.schedule.inline import Inliner
+from tecc.schedule.schedule import Schedule
+from tecc.schedule.stage import Stage
+
+ASSUMED_SIZE: Final = 1024
+"""Stands in for a size that is not known until the call."""
+SCATTERED: Final = 1 << 40
+"""The stride of a read that has none."""
+
+Sizes = Mapping[Axis, int]
+
+_CHEAP_CALLS: Final = frozenset({"neg", "not", "abs", "fma", "copysign", "floor", "ceil", "round"})
+_DIVISIONS: Final = frozenset({Op.DIV, Op.FLOORDIV, Op.FLOORMOD, Op.TRUNCDIV, Op.TRUNCMOD})
+
+
+def operation_cost(node: Expr) -> int:
+    """Roughly how many additions could be done in the time of one node."""
+    match node:
+        case _ if not node.operands or isinstance(node, Load) or node.dtype is INDEX:
+            return 0
+        case ExternCall():
+            return 200
+        case Call(function):
+            return 1 if function in _CHEAP_CALLS else 20
+        case Binary(op) if op in _DIVISIONS:
+            return 16
+        case Binary(Op.MIN | Op.MAX) if node.dtype.is_float:
+            return 3  # They pass NaN on.
+    return 1
+
+
+def estimate(size: Expr, known: Mapping[Var, int] | None = None) -> int:
+    """Return a size as a number that is at least 1."""
+    if size.vars:
+        values = {var: const((known or {}).get(var, ASSUMED_SIZE), var.dtype) for var in size.vars}
+        size = simplify(substituter(values)(size))
+    return max(size.value, 1) if isinstance(size, Const) else ASSUMED_SIZE
+
+
+class Work:
+    """One stage that is stored, with the stages that are inlined in it."""
+
+    def __init__(self, stage: Stage, body: Body, *, is_step: bool = False) -> None:
+        self.stage: Final = stage
+        self.body: Final = body
+        self.is_step: Final = is_step
+        """Whether it computes one row of a scan. Its first axis is then not among `data`."""
+        self.tensor: Final = stage.op.output(0)
+        self.extents: dict[Axis, Expr] = dict(
+            zip(stage.op.axis, self.tensor.buffer.shape, strict=True)
+        )
+        self.reduced: Final[list[Axis]] = list(stage.op.reduce_axis)
+        self.data: Final[list[Axis]] = [
+            axis for axis in stage.op.axis[is_step:] if self.extents[axis] is not ONE
+        ]
+        """The data axes that have more than one value."""
+        bounds: tuple[Expr, ...] = ()
+        if reduction := body.reduction:
+            self.extents.update(zip(self.reduced, reduction.extents, strict=True))
+            bounds = reduction.begins + reduction.extents
+        self.sizes: dict[Axis, int] = {}
+        for axis in self.data + self.reduced:
+            middles = {outer.symbol: size // 2 for outer, size in self.sizes.items()}
+            self.sizes[axis] = estimate(self.extents[axis], middles)
+        self.bounding: Final = self.axes_of(*bounds)
+        """The axes that the range of a reduction depends on."""
+        self.is_ragged: Final = bool(self.bounding) or any(bound.reads for bound in bounds)
+        self.items: Final = (*body.values, *([reduction.where] if reduction else []))
+        self.loads: Final = loads_in(self.items)
+        self._strides: dict[tuple[Load, Axis], Poly | None] = {}
+
+    def __repr__(self) -> str:
+        return f"Work({self.stage.name!r})"
+
+    def axes_of(self, *exprs: Expr) -> frozenset[Axis]:
+        used = {var for expr in exprs for var in expr.vars}
+        return frozenset(axis for axis in self.sizes if axis.symbol in used)
+
+    def count(self, axes: Iterable[Axis], sizes: Sizes | None = None) -> int:
+        return math.prod((sizes or self.sizes)[axis] for axis in axes)
+
+    def is_fixed(self, axis: Axis) -> bool:
+        return isinstance(self.extents[axis], Const)
+
+    @cached_property
+    def points(self) -> int:
+        return self.count(self.sizes)
+
+    @cached_property
+    def result_bytes(self) -> int:
+        """The bytes that are stored at each point of the data axes."""
+        return sum(value.dtype.bytes for value in self.body.values)
+
+    @cached_property
+    def element_bytes(self) -> int:
+        """The widest data, which decides how many lanes fit in a register."""
+        return max(node.dtype.bytes for node in (*self.loads, *self.body.values))
+
+    @cached_property
+    def can_vectorize(self) -> bool:
+        return not any(isinstance(node, Address) for node in loads_in(self.body.exprs()))
+
+    @cached_property
+    def costs(self) -> dict[frozenset[Axis], int]:
+        """The arithmetic of one point, by the axes that each part of it depends on."""
+        costs: dict[frozenset[Axis], int] = {}
+        for node in postorder(self.items):
+            is_merged = self.body.reduction and self.body.reduction.fuses_product
+            if cost := 0 if is_merged and node is self.items[0] else operation_cost(node):
+                axes = self.axes_of(node)
+                costs[axes] = costs.get(axes, 0) + cost
+        return costs
+
+    @cached_property
+    def merge_cost(self) -> int:
+        reduction = self.body.reduction
+        return sum(map(operation_cost, postorder(reduction.combiner.results))) if reduction else 0
+
+    @cached_property
+    def positional(self) -> frozenset[Axis]:
+        """The axes that are used as values or in conditions, and not just in subscripts."""
+        exprs = self.body.exprs()
+        nodes = postorder(exprs, enter=lambda node: not isinstance(node, Load))
+        return self.axes_of(*(node for node in nodes if isinstance(node, Var)))
+
+    def slope(self, read: Load, axis: Axis) -> Poly | None:
+        """Return how far a read moves for each step of `axis`, if that is always the same."""
+        if (read, axis) not in self._strides:
+            line = _offset(read, Facts()).linear_in(axis.symbol)
+            self._strides[read, axis] = line and line[0]
+        return self._strides[read, axis]
+
+    def stride(self, read: Load, axis: Axis) -> int:
+        """As `slope`, in elements, for neighbouring lanes of a vector that starts at a round place."""
+        slope = self.slope(read, axis)
+        if slope is None:
+            start, lane = Var("start", INDEX), Var("lane", INDEX)
+            moved = substituter({axis.symbol: start * 16 + lane})(read)
+            assert isinstance(moved, Load)
+            line = _offset(moved, Facts().in_loop(lane, ZERO, const(16))).linear_in(lane)
+            slope = line and line[0]
+        if slope is None:
+            return SCATTERED
+        return estimate(slope.expr()) if slope.constant is None else abs(slope.constant)
+
+    def is_one_run(self, axes: Sequence[Axis], reads: Iterable[Load]) -> bool:
+        """Whether, with `axes` fused, each read still moves in even steps."""
+        if len(axes) > 1 and not self.positional.isdisjoint(axes):
+            return False
+        for read in reads:
+            for outer, inner in pairwise(axes):
+                far, near = self.slope(read, outer), self.slope(read, inner)
+                if near is None or far != near * Poly.of(self.extents[inner]):
+                    return False
+        return True
+
+
+def _offset(read: Load, facts: Facts) -> Poly:
+    return simplified_poly(flat_offset(read.buffer, read.indices), facts)
+
+
+def step_stages(schedule: Schedule) -> set[Stage]:
+    """Return the stages that run once for each row of a scan."""
+    scans = [stage.op for stage in schedule.stages if isinstance(stage.op, ScanOp)]
+    return {schedule[member] for scan in scans for member in scan.step}
+
+
+def stored_work(schedule: Schedule) -> list[Work]:
+    """Describe each compute that is not inlined, producers first."""
+    inliner, steps = Inliner(schedule.stages), step_stages(schedule)
+    return [
+        Work(stage, inliner.inline(stage.body(), stage.op.origin), is_step=stage in steps)
+        for stage in schedule.stages
+        if isinstance(stage.op, ComputeOp) and not stage.is_inlined
+    ]

@@ -1,0 +1,93 @@
+"""`pack`: stores the parts of a body that depend on only some of its axes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tecc.arith.simplify import simplify
+from tecc.ir.build import all_of, load, maximum, select
+from tecc.ir.dtypes import DATA_TYPES
+from tecc.ir.expr import Address, Expr, ExternCall, Fault, Load, Var
+from tecc.ir.walk import postorder, replacer, substituter
+from tecc.lang.axis import Axis, AxisVar
+from tecc.lang.bounds import domains, in_bounds
+from tecc.lang.laziness import item_reads
+from tecc.lang.tensor import Body, ComputeOp
+from tecc.schedule.layout import derived_op
+from tecc.schedule.stage import Stage
+
+
+def axes_in(expr: Expr) -> frozenset[Var]:
+    return frozenset(var for var in expr.vars if isinstance(var, AxisVar))
+
+
+def parts_within(body: Body, axes: frozenset[Var]) -> list[Expr]:
+    """Return the largest parts of a body that read memory, use no other axes, and can be stored."""
+    pinned: set[Expr] = set()
+    for node in postorder(body.values, enter=lambda node: node.reads):
+        # These may fail or have effects, so they must happen just when the body says.
+        is_gather = isinstance(node, Load) and any(operand.reads for operand in node.operands)
+        if is_gather or isinstance(node, Fault | ExternCall | Address):
+            pinned.add(node)
+        elif not pinned.isdisjoint(node.operands):
+            pinned.add(node)
+    if body.reduction and body.reduction.fuses_product:
+        pinned.add(body.values[0])  # Storing the product would round it.
+
+    def is_part(node: Expr) -> bool:
+        is_free = node.reads and node not in pinned
+        return is_free and node.dtype in DATA_TYPES and axes_in(node) <= axes
+
+    nodes = postorder(body.values, enter=lambda node: node.reads and not is_part(node))
+    return list(filter(is_part, nodes))
+
+
+def pack_parts(stage: Stage, body: Body, axes: Sequence[Axis]) -> ComputeOp:
+    """Make `stage`, whose inlined body is `body`, read its parts on `axes` from a new compute."""
+    spans = _spans(stage, body, axes)
+    symbols = frozenset(axis.symbol for axis in axes)
+    parts = [part for part in parts_within(body, symbols) if axes_in(part) == symbols]
+    if not parts:
+        problem = f"no part of the body reads memory and depends on just {list(axes)}"
+        raise stage.error(problem, "list the axes in the subscripts of one operand")
+
+    own = [Axis(axis.name, extent) for axis, (_, extent) in zip(axes, spans, strict=True)]
+    places = zip(axes, own, spans, strict=True)
+    move = substituter({old.symbol: begin + new.symbol for old, new, (begin, _) in places})
+    name = f"{stage.name}.pack"
+    draft = derived_op(name, stage.op.origin, own, Body(tuple(map(move, parts))))
+    values = tuple(_without_stray_reads(draft, value) for value in draft.definition.values)
+    packed = derived_op(name, stage.op.origin, own, Body(values))
+
+    indices = [axis.symbol - begin for axis, (begin, _) in zip(axes, spans, strict=True)]
+    reads = {part: load(t.buffer, *indices) for part, t in zip(parts, packed.outputs, strict=True)}
+    redirect = replacer(reads, lambda old, _: reads[old])
+    stage.redefine(Body(tuple(map(redirect, body.values)), body.reduction))
+    return packed
+
+
+def _spans(stage: Stage, body: Body, axes: Sequence[Axis]) -> list[tuple[Expr, Expr]]:
+    """Return the start and the extent of each axis."""
+    known = {axis: (axis.begin, axis.extent) for axis in stage.op.axis}
+    if reduction := body.reduction:
+        ranges = zip(reduction.begins, reduction.extents, strict=True)
+        known.update(zip(reduction.axes, ranges, strict=True))
+    if not all(isinstance(axis, Axis) and axis in known for axis in axes):
+        raise stage.error(f"cannot pack along {list(axes)}", f"use some of its axes: {list(known)}")
+    if len(set(axes)) < len(axes):
+        raise stage.error(f"pack got an axis twice in {list(axes)}", "name each axis once")
+    for axis in axes:
+        if any(bound.reads or axes_in(bound) for bound in known[axis]):
+            problem = "pack needs a range that depends on neither data nor another axis"
+            raise stage.error(problem, "move the limit into where=", axis)
+    # The range of a reduction may be negative, and a size may not.
+    facts = domains(stage.op, body)[0].facts
+    return [(known[axis][0], simplify(maximum(known[axis][1], 0), facts)) for axis in axes]
+
+
+def _without_stray_reads(op: ComputeOp, part: Expr) -> Expr:
+    """The body may have read a part only under a condition, or not at all if a loop is empty."""
+    facts = domains(op, op.definition)[1].facts
+    reads = item_reads(Body((part,)))
+    always = [node for node, path in reads.items() if isinstance(node, Load) and not path]
+    return select(all_of(in_bounds(read, facts) for read in always), part, 0)
