@@ -9,7 +9,18 @@ from typing import Final
 from rich.console import Console
 from threadpoolctl import threadpool_limits
 
-from benchmarks import build, call, functions, gemm, lowering, opencl, parallel, proofs, startup
+from benchmarks import (
+    build,
+    call,
+    export,
+    functions,
+    gemm,
+    lowering,
+    opencl,
+    parallel,
+    proofs,
+    startup,
+)
 from benchmarks.measure import Effort, Workload, measure
 from benchmarks.table import table
 from tecc.runtime.pool import thread_count
@@ -18,6 +29,7 @@ SUITES: Final[dict[str, Callable[[], Iterator[Workload]]]] = {
     "gemm": gemm.workloads,
     "math": functions.workloads,
     "call": call.workloads,
+    "export": export.workloads,
     "parallel": parallel.workloads,
     "build": build.workloads,
     "import": startup.workloads,
