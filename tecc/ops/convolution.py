@@ -15,7 +15,7 @@ from tecc.lang.whole.contraction import axes_over, reduced
 from tecc.lang.whole.layout import reshaped
 from tecc.lang.whole.operation import named, require, stage
 from tecc.lang.whole.promotion import number_type, type_of, working_type
-from tecc.lang.whole.sizes import Index, Shape, Size, integer, same, shape_of, size
+from tecc.lang.whole.sizes import Index, Shape, Size, integer, same, scaled, shape_of, size
 from tecc.ops.normalization import require_channels
 from tecc.ops.windows import Window, as_batch, integers, margins, padded, slide, under
 
@@ -55,9 +55,7 @@ class _Channels:
 
 
 def _within(group: Any, width: Size, channel: Any) -> Any:
-    return (
-        channel if isinstance(group, int) else group if same(width, 1) else group * width + channel
-    )
+    return channel if isinstance(group, int) else scaled(group, width) + channel
 
 
 def _checked(

@@ -11,7 +11,17 @@ from tecc.lang.tensor import Tensor
 from tecc.lang.whole.broadcasting import as_tensor
 from tecc.lang.whole.layout import reshaped
 from tecc.lang.whole.operation import require
-from tecc.lang.whole.sizes import Index, Shape, Size, as_tuple, integer, same, shape_of, size
+from tecc.lang.whole.sizes import (
+    Index,
+    Shape,
+    Size,
+    as_tuple,
+    integer,
+    same,
+    scaled,
+    shape_of,
+    size,
+)
 from tecc.ops.padding import pad_with
 
 
@@ -29,7 +39,7 @@ class Window(NamedTuple):
 
     def at(self, position: Any, tap: Any) -> Any:
         """Return the index that a tap reads in the padded input."""
-        return position * self.stride + tap * self.dilation
+        return scaled(position, self.stride) + scaled(tap, self.dilation)
 
 
 def per_dimension(value: Any, rank: int, what: str) -> tuple[Any, ...]:

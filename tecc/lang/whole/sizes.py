@@ -76,6 +76,11 @@ def product(factors: Iterable[Size]) -> Size:
     return size(math.prod(factors))
 
 
+def scaled(index: Any, factor: Size) -> Any:
+    """Leave a factor of 1 out, since users read subscripts in messages."""
+    return index if same(factor, 1) else index * factor
+
+
 def replaced(items: Sequence[Any], position: int, *new: Any) -> tuple[Any, ...]:
     return (*items[:position], *new, *items[position + 1 :])
 
