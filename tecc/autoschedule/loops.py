@@ -6,10 +6,10 @@ import math
 from collections.abc import Mapping
 from typing import Final
 
-from tecc.autoschedule.blocks import Blocks, smallest_task
+from tecc.autoschedule.blocks import smallest_task, Blocks
 from tecc.autoschedule.groups import Group
 from tecc.autoschedule.tiles import Tile, packed_loads
-from tecc.autoschedule.work import Sizes, Work
+from tecc.autoschedule.work import Sizes, Work, stored_work
 from tecc.ir.expr import Load
 from tecc.lang.axis import Axis
 from tecc.schedule.inline import Inliner
