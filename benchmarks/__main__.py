@@ -10,6 +10,7 @@ from rich.console import Console
 from threadpoolctl import threadpool_limits
 
 from benchmarks import (
+    automatic,
     build,
     call,
     export,
@@ -21,11 +22,12 @@ from benchmarks import (
     proofs,
     startup,
 )
-from benchmarks.measure import Effort, Workload, measure
+from benchmarks.measure import Effort, Pending, Workload, measure
 from benchmarks.table import table
 from tecc.runtime.pool import thread_count
 
-SUITES: Final[dict[str, Callable[[], Iterator[Workload]]]] = {
+SUITES: Final[dict[str, Callable[[], Iterator[Workload | Pending]]]] = {
+    **automatic.SUITES,
     "gemm": gemm.workloads,
     "math": functions.workloads,
     "call": call.workloads,
@@ -40,10 +42,21 @@ SUITES: Final[dict[str, Callable[[], Iterator[Workload]]]] = {
 }
 
 
+def _prepared(workload: Workload | Pending) -> Workload:
+    return workload.prepare() if isinstance(workload, Pending) else workload
+
+
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="name", help=f"any of {', '.join(SUITES)}")
     parser.add_argument("--only", default="", metavar="TEXT", help="only rows that hold this text")
+    parser.add_argument(
+        "--without",
+        action="append",
+        default=[],
+        metavar="PEER",
+        help="leave out a peer, such as torch.compile",
+    )
     parser.add_argument("--rounds", type=int, default=7, help="timings of each contestant (7)")
     parser.add_argument("--ms", type=float, default=100, help="the length of one timing (100)")
     options = parser.parse_args()
@@ -55,7 +68,7 @@ def main() -> None:
     effort = Effort(options.rounds, options.ms / 1000)
     with threadpool_limits(thread_count(), "blas"):
         results = [
-            measure(workload, effort)
+            measure(_prepared(workload).without(options.without), effort)
             for name in options.names or SUITES
             for workload in SUITES[name]()
             if options.only in workload.name

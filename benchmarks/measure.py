@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import statistics
 import time
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, replace
 from itertools import repeat
 from typing import Any, Final, NamedTuple
 
@@ -47,6 +47,19 @@ class Workload:
     remark: Callable[[Seconds], str] = lambda seconds: ""
     pause: float = 0
     """Seconds to wait before each timing, for workloads that use threads."""
+    group: str = ""
+    """The table gives the geometric mean of the ratios in each group."""
+
+    def without(self, peers: Collection[str]) -> Workload:
+        kept = {k: x for k, x in self.contestants.items() if k == SUBJECT or k not in peers}
+        return replace(self, contestants=kept)
+
+
+class Pending(NamedTuple):
+    """A workload that is slow to set up, and so is set up only if its row is wanted."""
+
+    name: str
+    prepare: Callable[[], Workload]
 
 
 class Effort(NamedTuple):

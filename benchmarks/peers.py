@@ -7,7 +7,14 @@ from typing import Final
 
 from benchmarks import with_clblast
 
-DISTRIBUTIONS: Final = {"NumPy": "numpy", "TVM": "apache-tvm", "Halide": "halide"}
+DISTRIBUTIONS: Final = {
+    "NumPy": "numpy",
+    "TVM": "apache-tvm",
+    "Halide": "halide",
+    "PyTorch": "torch",
+    "ONNX Runtime": "onnxruntime",
+    "ONNX": "onnx",
+}
 
 
 def version(peer: str) -> str | None:
