@@ -102,6 +102,7 @@ _ON_FIRST_USE: dict[str, str] = {
     "auto_schedule": "autoschedule.auto",
     "load_module": "driver.load",
     "ops": "ops",
+    "tune": "autoschedule.tuning.tune",
 }
 
 
@@ -215,5 +216,6 @@ __all__ = [
     "trunc",
     "truncdiv",
     "truncmod",
+    "tune",
     "var",
 ]

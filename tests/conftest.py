@@ -12,6 +12,15 @@ def verify_every_pass():
     pipeline.observers.remove(pipeline.verify_after)
 
 
+@pytest.fixture(autouse=True)
+def tuning_file(tmp_path_factory, monkeypatch):
+    """No test sees the user's tuning results, or those of another test."""
+    path = tmp_path_factory.getbasetemp() / "tuned.jsonl"
+    monkeypatch.setenv("TECC_TUNING_FILE", str(path))
+    yield path
+    path.unlink(missing_ok=True)
+
+
 @pytest.fixture(params=["llvm", "opencl"])
 def target(request):
     return request.param

@@ -9,7 +9,7 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 EXAMPLES = sorted((ROOT / "examples").glob("*.py"))
-ARGUMENTS = {"gemm": ["67"]}
+ARGUMENTS = {"gemm": ["67"], "tune": ["4"]}
 
 
 def name_with_target(example):

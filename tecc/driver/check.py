@@ -99,21 +99,9 @@ class _Case:
         for tensor, array in arrays.items():
             if not padded[tensor].is_intact():
                 raise self.failure(f"memory beside '{tensor.name}' was overwritten")
-            self.compare(tensor, np.asarray(array), values[tensor])
-
-    def compare(self, tensor: Tensor, actual: Array, expected: Array) -> None:
-        differs = actual != expected
-        if tensor.buffer.dtype.is_float:
-            a, b = actual.astype(np.float64), expected.astype(np.float64)
-            # A sum may be reordered, so its error follows the largest result and not its own size.
-            scale = np.max(np.abs(b), initial=0, where=np.isfinite(b))
-            tolerance = 2.0 ** (-0.6 * tensor.buffer.dtype.precision)
-            differs = ~np.isclose(a, b, rtol=tolerance, atol=tolerance * scale, equal_nan=True)
-        if np.any(differs):
-            at = tuple(map(int, np.argwhere(differs)[0]))
-            element = f"{tensor.name}[{', '.join(map(str, at))}]"
-            count = f"{np.count_nonzero(differs)} of {actual.size} elements differ"
-            raise self.failure(f"{element} is {actual[at]}, but should be {expected[at]} ({count})")
+            dtype = tensor.buffer.dtype
+            if problem := difference(tensor.name, dtype, np.asarray(array), values[tensor]):
+                raise self.failure(problem)
 
     def failure(self, problem: str) -> CheckError:
         sizes = ", ".join(f"{var.name} = {size}" for var, size in self.sizes.items())
@@ -121,6 +109,23 @@ class _Case:
             f"with {sizes}: {problem}" if sizes else problem,
             "look at what is taken on trust: reducers, intrinsics, store predicates and C calls",
         )
+
+
+def difference(name: str, dtype: DType, actual: Array, expected: Array) -> str:
+    """Describe the first element that differs by more than rounding, if there is one."""
+    differs = actual != expected
+    if dtype.is_float and np.any(differs):
+        a, b = actual.astype(np.float64), expected.astype(np.float64)
+        # A sum may be reordered, so its error follows the largest result and not its own size.
+        scale = np.max(np.abs(b), initial=0, where=np.isfinite(b))
+        tolerance = 2.0 ** (-0.6 * dtype.precision)
+        differs = ~np.isclose(a, b, rtol=tolerance, atol=tolerance * scale, equal_nan=True)
+    if not np.any(differs):
+        return ""
+    at = tuple(map(int, np.argwhere(differs)[0]))
+    count = f"{np.count_nonzero(differs)} of {actual.size} elements differ"
+    element = f"{name}[{', '.join(map(str, at))}]"
+    return f"{element} is {actual[at]}, but should be {expected[at]} ({count})"
 
 
 class _Padded:

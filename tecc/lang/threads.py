@@ -21,7 +21,11 @@ class ThreadAxis(Axis):
         super().__init__(name, None)
         self.kind: Final = kind
         self.thread_tag: Final = str(kind)
-        _KIND_OF_VAR[self.symbol] = kind
+        self.register()
+
+    def register(self) -> None:
+        """Let `kind_of` know its variable. A copy that another process sent needs this too."""
+        _KIND_OF_VAR[self.symbol] = self.kind
 
     @staticmethod
     def kind_of(var: Var) -> LoopKind | None:
