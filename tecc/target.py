@@ -31,5 +31,10 @@ class Target(NamedTuple):
     def is_gpu(self) -> bool:
         return self.kind == "opencl"
 
+    @property
+    def has_mask_registers(self) -> bool:
+        """Whether a masked load or store costs no more than a plain one."""
+        return 8 in self.masked_bits
+
     def has(self, feature: str) -> bool:
         return f"+{feature}" in self.features.split(",")

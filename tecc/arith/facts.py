@@ -7,7 +7,6 @@ paths only. It is sound and quick, and it may fail to prove what is true.
 
 from __future__ import annotations
 
-import copy
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Final
@@ -24,7 +23,7 @@ from tecc.arith.intervals import (
 from tecc.arith.poly import Poly, inequalities
 from tecc.ir.build import conjuncts, negate
 from tecc.ir.dtypes import INT64
-from tecc.ir.expr import Binary, Expr, Select, Var
+from tecc.ir.expr import Binary, Const, Expr, Select, Var
 from tecc.ir.operators import Op
 from tecc.ir.walk import postorder
 
@@ -48,11 +47,14 @@ class Facts:
         self._intervals: dict[Expr, Interval] = {}
         self._proofs: dict[Poly, bool] = {}
         self._steps_left = 0
+        self.widened: tuple[Facts, Var] | None = None
+        """Facts that say as much as these about anything that does not use the variable."""
         self.simplified: dict[Expr, Expr | Poly] = {}
         """The simplifier's results under these facts."""
 
     def _copy(self) -> Facts:
-        facts = copy.copy(self)
+        facts = object.__new__(Facts)
+        facts.__dict__.update(self.__dict__)
         facts._ranges, facts._inequalities = dict(self._ranges), dict(self._inequalities)
         facts._reset_caches()
         return facts
@@ -61,6 +63,11 @@ class Facts:
         """Return the facts inside `for var in range(start, stop)`."""
         facts = self._copy()
         facts._depths = {**self._depths, var: len(self._depths) + 1}
+        if isinstance(start, Const) and isinstance(stop, Const) and var not in self._depths:
+            # By far the commonest case, since each unrolled copy is one.
+            facts._ranges[var] = start.value, stop.value - 1
+            facts.widened = self, var
+            return facts
         position = Poly.of(var)
         for first in _operands_of(Op.MAX, start):
             facts._add(position - first)
@@ -128,7 +135,9 @@ class Facts:
 
     def interval_of(self, expr: Expr) -> Interval:
         known = self._intervals
-        if expr not in known:
+        if expr not in known and self.widened and self.widened[1] not in expr.vars:
+            known[expr] = self.widened[0].interval_of(expr)
+        elif expr not in known:
             for node in postorder((expr,), known, depends_on_operands):
                 operands = [known[x] for x in node.operands] if depends_on_operands(node) else []
                 found = node_interval(node, operands)
@@ -163,6 +172,8 @@ class Facts:
         """Whether `goal >= 0` is known."""
         if goal.constant is not None:
             return goal.constant >= 0
+        if self.widened and not goal.uses(self.widened[1:]):
+            return self.widened[0].proves(goal)
         if goal not in self._proofs:
             self._steps_left = _STEPS_PER_PROOF
             self._proofs[goal] = self.is_exact(goal) and self._search(goal)

@@ -20,6 +20,7 @@ Monomial = tuple[Expr, ...]
 """A product of atoms, oldest first. The empty one stands for 1."""
 
 _RING: Final = frozenset({Op.ADD, Op.SUB, Op.MUL})
+_EXPANSION: Final = "expansion"
 _MAX_TERMS, _MAX_DEGREE = 64, 12
 _MAX_COEFFICIENT = 1 << 52
 
@@ -41,13 +42,13 @@ class Poly:
             return Poly.of(value.value)
         if not is_ring_operation(value):
             return Poly({(value,): 1})
-        polys: dict[Expr, Poly] = {}
-        for node in postorder((value,), enter=is_ring_operation):
-            if is_ring_operation(node):
-                polys[node] = combine(node.op, polys[node.a], polys[node.b])
-            else:
-                polys[node] = Poly.of(node)
-        return polys[value]
+        # Each sum remembers its expansion, since every pass asks for it again.
+        if _EXPANSION not in value.__dict__:
+            for node in postorder((value,), enter=_is_unexpanded):
+                if _is_unexpanded(node):
+                    node.__dict__[_EXPANSION] = combine(node.op, Poly.of(node.a), Poly.of(node.b))
+        expansion: Poly = value.__dict__[_EXPANSION]
+        return expansion
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Poly) and self.terms == other.terms
@@ -136,6 +137,8 @@ class Poly:
 
     def expr(self) -> Expr:
         """Write the polynomial as a person would: `(i * 4 + j) * n + k - 1`."""
+        if len(self.terms) <= 1 and (constant := self.constant) is not None:
+            return const(constant)
         added: list[Expr] = []
         subtracted: list[Expr] = []
         rest = self
@@ -171,6 +174,10 @@ class Poly:
 
 def is_ring_operation(node: Expr) -> TypeGuard[Binary]:
     return isinstance(node, Binary) and node.dtype is INDEX and node.op in _RING
+
+
+def _is_unexpanded(node: Expr) -> TypeGuard[Binary]:
+    return is_ring_operation(node) and _EXPANSION not in node.__dict__
 
 
 def combine(op: Op, a: Poly, b: Poly) -> Poly:

@@ -78,7 +78,14 @@ def extreme(op: Op, a: Poly, b: Poly, facts: Facts) -> Poly:
 def _run(expr: Expr, facts: Facts) -> Expr | Poly:
     # Indices stay polynomials until something other than a sum or a product needs them.
     done = facts.simplified
-    for node in postorder((expr,), done):
+    if expr in done:
+        return done[expr]
+    # The copies of an unrolled loop share all that does not depend on its variable.
+    outer, var = facts.widened or (None, None)
+    for node in postorder((expr,), done, outer and (lambda node: var in node.vars)):
+        if outer and var not in node.vars:
+            done[node] = _run(node, outer)
+            continue
         operands = [done[operand] for operand in node.operands]
         if node.dtype is INDEX:
             done[node] = _index(node, operands, facts)

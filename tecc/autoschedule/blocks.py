@@ -10,6 +10,7 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Final, NamedTuple
 
+from tecc.autoschedule.choices import Choices
 from tecc.autoschedule.groups import Group
 from tecc.autoschedule.tiles import PACK_SHARE, Tile, packed_loads, run_unit
 from tecc.autoschedule.work import ASSUMED_SIZE, Sizes, Work
@@ -17,6 +18,7 @@ from tecc.lang.axis import Axis
 from tecc.target import Target
 
 _CYCLES_PER_LOOP: Final = 30
+_RUNNERS_UP: Final = 6
 _SHORTEST_VECTOR_LOOP: Final = 4
 """In vectors."""
 
@@ -51,9 +53,12 @@ class Planner:
         self.task_only = self._root_axes(self.packed_per_task, lambda tile: tile.kept)
         """Blocks do not cut these, since the packed operands are the same for all of them."""
         self.sizes = {axis: root.sizes[axis] for axis in root.data}
+        most = max(tiles[work].cycles for work in group.windows)
+        self.major = [work for work in group.windows if tiles[work].cycles >= most / 64]
+        """The stages that take long enough for their tiles to have a say in the cuts."""
         self.units = self._units()
         """The smallest cut of each axis that may be cut at all."""
-        tiled = self._root_axes(list(group.windows), lambda tile: {*tile.along, tile.across})
+        tiled = self._root_axes(self.major, lambda tile: {*tile.along, tile.across})
         # A symbolic batch may well be 1, so the other axes have to keep the threads busy.
         self.sizes.update(
             {x: unit for x, unit in self.units.items() if not (root.is_fixed(x) or x in tiled)}
@@ -80,7 +85,7 @@ class Planner:
         for work, windows in self.group.windows.items():
             # A stage that does not follow an axis would be computed again for each cut of it.
             whole.update(self.sizes.keys() - {window.axis for window in windows.values()})
-            tile = self.tiles[work]
+            tile = self.tiles[work] if work in self.major else Tile((), 1)
             for axis, (root_axis, scale, _, _) in windows.items():
                 size = tile.rows if axis is tile.across else 1
                 if tile.along and axis is tile.along[-1] and not work.reduced:
@@ -95,16 +100,21 @@ class Planner:
                 least[root_axis] = max(least[root_axis], size)
         return {x: _round_up(least[x], multiples[x]) for x in self.sizes if x not in whole}
 
-    def plan(self) -> Blocks:
+    def plan(self, choices: Choices | None = None, name: str = "") -> Blocks:
+        """Search for the best sizes. `choices` may then swap each for one of the next best."""
         task = dict(self.sizes)
         block = {**task, **self.units} if self.group.members else dict(task)
-        for _ in range(2 if len(self.units) > 1 else 1):
-            for axis in self.units:
+        for asked in [None] * (len(self.units) > 1) + [choices]:
+            pick = (asked or Choices()).pick
+            for n, axis in enumerate(self.units):
                 options = [{**task, axis: size} for size in self._cuts(axis, self.sizes[axis])]
-                task = min(options, key=lambda option: self.cycles(option, block))
-            for axis in reversed(self.units) if self.group.members else ():
-                options = [{**block, axis: size} for size in self._cuts(axis, task[axis])]
-                block = min(options, key=lambda option: self.cycles(task, option))
+                options.sort(key=lambda option: self.cycles(option, block))
+                task = pick(f"task {name}.{n}", options[:_RUNNERS_UP])
+            for n, axis in reversed(list(enumerate(self.units))):
+                if self.group.members and axis not in self.task_only:
+                    options = [{**block, axis: size} for size in self._cuts(axis, task[axis])]
+                    options.sort(key=lambda option: self.cycles(task, option))
+                    block = pick(f"block {name}.{n}", options[:_RUNNERS_UP])
         return self.finished(task, block)
 
     def finished(self, task: dict[Axis, int], block: dict[Axis, int]) -> Blocks:
@@ -117,7 +127,10 @@ class Planner:
         cuts = {x: n for x, n in task.items() if n < self.sizes[x] or x in set(open_ended)}
         inner = {axis: size for axis, size in block.items() if size < task[axis]}
         is_parallel = is_parallel and bool(cuts) and self.target.cores > 1
-        return Blocks(cuts, inner if self.group.members else {}, is_parallel, cycles)
+        if open_ended:
+            # So that groups compare alike, whichever sizes they were planned for.
+            cycles = _ratio(root.sizes, task) * self._task_cycles(task, block) / self.target.cores
+        return Blocks(cuts, inner, is_parallel, cycles)
 
     def _open_ended_size(self, axis: Axis, task: Sizes, block: Sizes) -> int:
         """Return the smallest task that wastes little, for an axis of unknown size."""
@@ -169,6 +182,8 @@ class Planner:
                 each += self._streaming_cycles(work, region)
         each += 2 * transfer_cycles(stored, stored, self.target)
         overflow = max(resident / (self.target.l2_bytes * PACK_SHARE), 1)
+        # Uneven parts take more code, and leave threads idle.
+        each *= 1 + 0.005 * sum(self.sizes[x] % n + n % block[x] > 0 for x, n in task.items())
         return _ratio(task, block) * each * (1 + 0.5 * math.log2(overflow)) + packs + 100
 
     def _loops(self, work: Work, region: Sizes) -> float:
@@ -186,7 +201,7 @@ class Planner:
 
 
 def _ratio(whole: Sizes, part: Sizes) -> float:
-    return math.prod(max(size / part[axis], 1) for axis, size in whole.items())
+    return math.prod(max(whole[axis] / size, 1) for axis, size in part.items())
 
 
 def _round_up(size: int, unit: int) -> int:

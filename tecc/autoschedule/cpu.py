@@ -30,17 +30,28 @@ def schedule_for_cpu(schedule: Schedule, target: Target, choices: Choices) -> No
         if work.reduced and not (work.is_step or work.stage.is_scan_part)
     ]
     works = stored_work(schedule) if any(reshaped) else works
-    tiles = {
-        work: choices.pick(f"tile {number}", tiles_for(work, target)[:_MOST_TILES])
-        for number, work in enumerate(works)
-    }
-    for group, blocks in _fuse(schedule, works, tiles, target, choices):
+    names = {work: str(number) for number, work in enumerate(works)}
+    tiles = {work: _pick_tile(work, target, choices, name) for work, name in names.items()}
+    for group in _fuse(schedule, works, tiles, target, choices):
+        blocks = Planner(group, tiles, target).plan(choices, names[group.root])
         build_loops(schedule, group, tiles, blocks, target)
+
+
+def _pick_tile(work: Work, target: Target, choices: Choices, name: str) -> Tile:
+    tile = choices.pick(f"tile {name}", tiles_for(work, target)[:_MOST_TILES])
+    if tile.depth or tile.is_packed:
+        size = tile.depth or work.sizes[work.reduced[0]]
+        depths = [tile.depth, *(max(n, 1) for n in (size // 2, size // 4, size * 2))]
+        tile = tile._replace(depth=choices.pick(f"depth {name}", depths[: 3 + bool(tile.depth)]))
+    if work.reduced and tile.along and not work.is_ragged:
+        unrolls = [tile.unroll, *(n for n in (1, 2, 4) if n != tile.unroll)]
+        tile = tile._replace(unroll=choices.pick(f"unroll {name}", unrolls))
+    return tile
 
 
 def _fuse(
     schedule: Schedule, works: list[Work], tiles: dict[Work, Tile], target: Target, choices: Choices
-) -> list[tuple[Group, Blocks]]:
+) -> list[Group]:
     """Let each stage join the group of its consumers, if that is estimated to be faster."""
     opaque = [stage.op for stage in schedule.stages if not isinstance(stage.op, ComputeOp)]
     needed_whole = {schedule[tensor] for op in opaque for tensor in op.input_tensors}
@@ -66,7 +77,7 @@ def _fuse(
         root_of[work], plans[group.root] = group.root, (group, blocks)
         for read in loads_in(work.body.exprs()):
             reads[read.buffer].append((work, read))
-    return list(plans.values())
+    return [group for group, _ in plans.values()]
 
 
 def _storing_cycles(work: Work, target: Target) -> float:

@@ -12,6 +12,7 @@ from tecc.autoschedule.tiles import Tile, packed_loads
 from tecc.autoschedule.work import Sizes, Work, stored_work
 from tecc.ir.expr import Load
 from tecc.lang.axis import Axis
+from tecc.lowering.overhang import MOST_WASTE
 from tecc.schedule.inline import Inliner
 from tecc.schedule.schedule import Schedule
 from tecc.schedule.stage import Stage
@@ -19,6 +20,8 @@ from tecc.target import Target
 
 _MOST_UNROLLED: Final = 100
 """In vector statements."""
+_MOST_ACCUMULATORS: Final = 16
+"""Unrolled steps share their loads, and a larger tile leaves no registers to hold those in."""
 
 
 def build_loops(
@@ -125,6 +128,10 @@ class _Nest:
         steps = self._reduction_loops()
         if tile.along and tile.along[0].is_reduction:
             steps, vector_tiles = steps + vector_tiles, []
+        copies = self._short_steps(steps)
+        if tile.unroll > 1 and not copies:
+            steps[-1:] = stage.split(steps[-1], factor=tile.unroll)
+            copies = steps[-1:]
         if not work.reduced or work.is_ragged:
             outer_loops = [loops[axis] for axis in work.data if axis in loops]
             outer_loops += row_tiles + vector_tiles
@@ -135,11 +142,10 @@ class _Nest:
         else:
             outer_loops = kept + depth + vector_tiles + passing + row_tiles
         _reorder(stage, [*outer_loops, *steps, *rows, *vectors])
-        for loop in rows + vectors[:-1]:
+        for loop in copies + rows + vectors[:-1]:
             stage.unroll(loop)
         if vectors:
             stage.vectorize(vectors[-1])
-        self._unroll_window(tile.rows * (tile.vectors if len(vectors) > 1 else 1))
         return depth[0] if depth else None
 
     def _is_constant(self, axes: tuple[Axis, ...]) -> bool:
@@ -165,11 +171,12 @@ class _Nest:
         tile = self.tile
         if not tile.along:
             return [], []
-        length = self.work.count(tile.along, self.region)
+        length = self.work.count(tile.along, self.region if len(tile.along) > 1 else None)
         outer, inner = self._split(self._fused(tile.along), tile.width, tile.along)
-        is_even = self._is_constant(tile.along) and length % tile.width == 0
-        # The last tile can leave out its spare vectors only if each is a statement of its own.
-        if tile.vectors > 1 and not is_even and not tile.along[0].is_reduction:
+        spare = -length % tile.width
+        has_edge = self._is_constant(tile.along) and spare > length * MOST_WASTE
+        # An edge tile can leave out its spare vectors only if each is a statement of its own.
+        if has_edge and spare >= tile.lanes and not tile.along[0].is_reduction:
             inner = list(self.stage.split(inner[0], factor=tile.lanes))
         return outer, inner
 
@@ -186,16 +193,19 @@ class _Nest:
             return [self._fused(axes)]
         return [self.loops[axis] for axis in axes]
 
-    def _unroll_window(self, statements: int) -> None:
-        """Unroll the short reduction loops, innermost first."""
-        work = self.work
-        statements *= math.ceil((sum(work.costs.values()) + work.merge_cost) / 4)
-        for axis in reversed(work.reduced):
-            statements *= work.sizes[axis]
-            is_whole = self.loops.get(axis) is axis and work.is_fixed(axis)
-            if not is_whole or work.sizes[axis] > 16 or statements > _MOST_UNROLLED:
-                return
-            self.stage.unroll(axis)
+    def _short_steps(self, steps: list[Axis]) -> list[Axis]:
+        """Return the innermost reduction loops that are short enough to unroll, as a window is."""
+        work, short = self.work, list[Axis]()
+        size = self.tile.rows * self.tile.vectors
+        if size > _MOST_ACCUMULATORS:
+            return []
+        size *= math.ceil((sum(work.costs.values()) + work.merge_cost) / 4)
+        for loop in reversed(steps):
+            if loop not in work.sizes or not work.is_fixed(loop) or work.sizes[loop] > 16:
+                break
+            size *= work.sizes[loop]
+            short += [loop] * (size <= _MOST_UNROLLED)
+        return short
 
 
 def _pack(schedule: Schedule, nest: _Nest, site: tuple[Stage, Axis]) -> None:

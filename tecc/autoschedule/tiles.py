@@ -14,6 +14,7 @@ from tecc.autoschedule.work import Work
 from tecc.ir.expr import Load
 from tecc.ir.walk import loads_in
 from tecc.lang.axis import Axis
+from tecc.lowering.overhang import MOST_WASTE
 from tecc.lowering.shuffles import SHUFFLED_STRIDE
 from tecc.schedule.packing import axes_in, parts_within
 from tecc.target import Target
@@ -22,7 +23,7 @@ PACK_SHARE: Final = 0.55
 """How much of the second-level cache packed operands may fill."""
 _LATENCY: Final = 4
 _MOST_ROWS: Final = 8
-"""Each row may need a pointer in a register, and a way of its own in the first-level cache."""
+"""Unless they lie side by side, each needs a pointer, and its own way in the first-level cache."""
 _STREAMS: Final = 8
 """How many rows to read side by side from memory. Hardware prefetchers follow only a few."""
 
@@ -43,6 +44,8 @@ class Tile(NamedTuple):
     """Whether that operand is first copied, into the order in which it is read."""
     depth: int | None = None
     """The size of a block of the first reduction axis, if it does not run in one go."""
+    unroll: int = 1
+    """How many steps of a long reduction loop to write out."""
     cycles: float = 0
     """The estimate for the whole stage, without packing."""
     pack_cycles: float = 0
@@ -112,17 +115,19 @@ def _vector_axes(work: Work, any_axis: bool) -> Iterator[tuple[Axis, ...]]:
 
 
 class _Step(NamedTuple):
-    """What one step of a reduction costs for the tile, each row, each vector and each of both."""
+    """The cycles of one step of a reduction: for the tile, each row, each vector and each pair."""
 
     loads: list[float]
     arithmetic: list[float]
+    latency: float
 
     def cycles(self, rows: int, vectors: int) -> float:
-        counts = 1, rows, vectors, rows * vectors
-        loads = sum(map(math.prod, zip(self.loads, counts, strict=True)))
-        arithmetic = sum(map(math.prod, zip(self.arithmetic, counts, strict=True)))
+        loads, arithmetic = (
+            once + row * rows + (vector + pair * rows) * vectors
+            for once, row, vector, pair in (self.loads, self.arithmetic)
+        )
         # Loads and arithmetic overlap, but never perfectly.
-        return max(loads, arithmetic, _LATENCY) + 0.15 * loads + 0.5
+        return max(loads, arithmetic, self.latency) + 0.15 * loads + 0.5
 
 
 def _reduction_tiles(work: Work, along: tuple[Axis, ...], lanes: int, target: Target) -> list[Tile]:
@@ -132,11 +137,14 @@ def _reduction_tiles(work: Work, along: tuple[Axis, ...], lanes: int, target: Ta
     for across in (None, *others):
         for base in _operand_plans(work, Tile(along, lanes, across=across), target):
             step = _step(work, base, target)
+            if across is not None and not (step.loads[2] or (step.loads[0] and step.loads[3])):
+                continue  # The rows would have nothing to share.
             shapes = [
-                _estimated(work, base._replace(rows=rows, vectors=vectors), step, target)
+                _estimated(work, base._replace(rows=rows, vectors=vectors), step)
                 for rows, vectors in _shapes(work, base, step, target)
             ]
-            tiles += sorted(shapes, key=lambda tile: tile.cycles)[:4]
+            best = sorted(shapes, key=lambda tile: tile.cycles)[:4]
+            tiles += [tile._replace(depth=_depth(work, tile, target)) for tile in best]
     return tiles
 
 
@@ -171,7 +179,9 @@ def _step(work: Work, tile: Tile, target: Target) -> _Step:
     def kind(axes: frozenset[Axis]) -> int:
         return (tile.across in axes) + 2 * (not axes.isdisjoint(tile.along))
 
-    step = _Step([0.0] * 4, [0.0, 0.0, 0.0, work.merge_cost / 2])
+    # The processor overlaps short reductions by itself.
+    latency = _LATENCY * min(work.count(work.reduced) / 32, 1)
+    step = _Step([0.0] * 4, [0.0, 0.0, 0.0, work.merge_cost / 2], latency)
     packed = packed_loads(work, tile.kept) if tile.is_packed else []
     for axes, cost in work.costs.items():
         step.arithmetic[kind(axes)] += 0 if packed and axes <= tile.kept else cost / 2
@@ -180,6 +190,8 @@ def _step(work: Work, tile: Tile, target: Target) -> _Step:
         cycles = _load_cycles(work, read, tile.along, tile.lanes)
         if kind(work.axes_of(read)) == 2 and _is_far_apart(work, read, tile, target):
             cycles += 2.5
+        elif tile.across is not None and work.stride(read, tile.across) > SHUFFLED_STRIDE:
+            cycles *= 1.1  # Each row touches a cache line of its own.
         step.loads[kind(work.axes_of(read))] += cycles
     return step
 
@@ -198,14 +210,17 @@ def _is_far_apart(work: Work, read: Load, tile: Tile, target: Target) -> bool:
 
 def _shapes(work: Work, tile: Tile, step: _Step, target: Target) -> Iterator[tuple[int, int]]:
     """Yield the numbers of rows and of vectors whose accumulators and operands fit in registers."""
-    most_rows = min(work.sizes[tile.across], _MOST_ROWS) if tile.across is not None else 1
+    most_rows = 1
+    if tile.across is not None:
+        is_near = all(work.stride(read, tile.across) <= SHUFFLED_STRIDE for read in work.loads)
+        most_rows = min(work.sizes[tile.across], _MOST_ROWS * (1 + is_near))
     most_vectors = math.ceil(work.count(tile.along) / tile.lanes)
     counts = (1, 2, 4) if tile.along[0].is_reduction else range(1, 9)
     heavy = sum(work.costs.values()) + work.merge_cost
     spare = target.vector_registers - 1 - min(heavy - 1, 3)
     for rows in range(1 + (tile.across is not None), most_rows + 1):
         for vectors in (count for count in counts if count < 2 * most_vectors):
-            held = min(rows, vectors) if step.loads[1] and step.loads[2] else 0
+            held = vectors if rows > 1 and step.loads[2] else 0
             # Much arithmetic hides its own latency, and is slow to compile many times over.
             is_small = rows * vectors * heavy <= 128 or rows * vectors == 1
             if is_small and rows * vectors * len(work.body.values) + held <= spare:
@@ -217,24 +232,33 @@ def _pieces(size: int, unit: int) -> list[tuple[int, int]]:
     return [(size // unit, unit), *([(1, size % unit)] if size % unit else [])]
 
 
-def _estimated(work: Work, tile: Tile, step: _Step, target: Target) -> Tile:
-    height = work.sizes[tile.across] if tile.across is not None else 1
-    length = math.ceil(work.count(tile.along) / tile.lanes)
+def _tiled(size: int, unit: int, is_fixed: bool) -> list[tuple[int, int]]:
+    """As `_pieces`, for register tiles, which hang over the edge where that wastes little."""
+    if is_fixed and -size % unit > size * MOST_WASTE:
+        return _pieces(size, unit)
+    return [(math.ceil(size / unit), unit)]
+
+
+def _estimated(work: Work, tile: Tile, step: _Step) -> Tile:
+    across, length = tile.across, work.count(tile.along)
+    height = 1 if across is None else work.sizes[across]
     is_across_lanes = tile.along[0].is_reduction
-    if is_across_lanes:
-        length += -length % tile.vectors
+    heights = _tiled(height, tile.rows, across is None or work.is_fixed(across))
+    widths = _tiled(length, tile.width, not is_across_lanes and work.is_fixed(tile.along[0]))
     sweep = sum(
-        high * wide * step.cycles(rows, vectors)
-        for high, rows in _pieces(height, tile.rows)
-        for wide, vectors in _pieces(length, tile.vectors)
+        high * wide * step.cycles(rows, math.ceil(width / tile.lanes))
+        for high, rows in heights
+        for wide, width in widths
     )
-    finish = 2 / min(tile.lanes, work.count(tile.along))
+    finish = 2 / min(tile.lanes, length)
     if is_across_lanes:
-        finish = (2 + work.merge_cost) * (math.log2(tile.lanes) + tile.vectors)
+        finish = (2 + work.merge_cost) * (math.log2(tile.lanes) + tile.vectors / 2)
     elif tile.along[-1] is not work.data[-1]:
-        finish += 8 / tile.lanes
-    cycles = sweep * work.points / height / work.count(tile.along) + finish * work.count(work.data)
-    return tile._replace(cycles=cycles, depth=_depth(work, tile, target))
+        finish += 24 / tile.lanes
+    cycles = sweep * work.points / height / length + finish * work.count(work.data)
+    # Among tiles that run about as fast, the one with the least code compiles soonest.
+    statements = tile.rows * (tile.vectors // (tile.vectors & -tile.vectors))
+    return tile._replace(cycles=cycles * (1 + 0.003 * statements * len(heights) * len(widths)))
 
 
 def _depth(work: Work, tile: Tile, target: Target) -> int | None:
@@ -253,7 +277,10 @@ def _depth(work: Work, tile: Tile, target: Target) -> int | None:
         return None
     # Half as deep leaves room for two panels, so the other operand is fetched half as often.
     most = max(most // 2, 1)
-    return math.ceil(size / math.ceil(size / most)) if work.is_fixed(first) else most
+    if not work.is_fixed(first):
+        return 1 << most.bit_length() - 1
+    fewest = math.ceil(size / most)
+    return math.ceil(size / next((n for n in range(fewest, 2 * fewest) if size % n == 0), fewest))
 
 
 def run_unit(work: Work, tile: Tile) -> int:

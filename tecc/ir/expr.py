@@ -14,6 +14,7 @@ import itertools
 import struct
 from collections.abc import Sequence
 from enum import StrEnum
+from functools import lru_cache
 from typing import Any, ClassVar, Final, NamedTuple, Self, dataclass_transform
 from weakref import WeakValueDictionary
 
@@ -404,6 +405,8 @@ class Argument(Expr):
 
 def const(value: Any, dtype: DType = INDEX) -> Expr:
     """Return `value`, wrapped or rounded to `dtype`, in every lane."""
+    if dtype is INDEX and type(value) is int:
+        return _index_const(value)
     scalar = dtype.scalar
     if dtype.is_bool:
         value = bool(value)
@@ -412,6 +415,11 @@ def const(value: Any, dtype: DType = INDEX) -> Expr:
     else:
         value = float(apply_cast(np.float64(value), FLOAT64, scalar))
     return broadcast(Const(value, scalar), dtype.lanes)
+
+
+@lru_cache(maxsize=4096)
+def _index_const(value: int) -> Expr:
+    return Const(INDEX.wrap(value), INDEX)
 
 
 def broadcast(value: Expr, lanes: int) -> Expr:

@@ -6,6 +6,8 @@ poor choice here costs speed and never correctness.
 
 from __future__ import annotations
 
+import math
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Final, NamedTuple
@@ -18,7 +20,7 @@ from tecc.ir.build import all_of, conjuncts, maximum, minimum, negate
 from tecc.ir.dtypes import INDEX
 from tecc.ir.expr import FALSE, TRUE, Binary, Const, Expr, Load, Scope, Select, Var
 from tecc.ir.operators import Op
-from tecc.ir.stmt import NOTHING, For, If, LoopKind, Stmt, block, when
+from tecc.ir.stmt import NOTHING, For, If, LoopKind, Stmt, Store, block, when
 from tecc.ir.walk import accesses_in, children, own_exprs, postorder, walk
 from tecc.lowering.context import Context, map_children_with_facts
 from tecc.lowering.tidy import tidy
@@ -27,18 +29,34 @@ from tecc.target import Target
 _NESTED_EDGES: Final = 2
 """An edge is partitioned again, for its own edges, this many times less one."""
 _SHORT_LOOP: Final = 7
+_ASSUMED_TRIPS: Final = 32
+_LEAST_GAIN: Final = 1 / 8
+"""The share of a loop's statements that a condition must slow down, to be worth a copy."""
 _SPLITTABLE: Final = (LoopKind.SERIAL, LoopKind.PARALLEL)
 
 
 def partition_loops(body: Stmt, context: Context) -> Stmt:
     # The threads of a GPU run in step, and there a guard costs less than a second copy of the code.
-    edges = 0 if context.target.is_gpu else _NESTED_EDGES
-    return _Partitioner(edges, frozenset(), frozenset(), context.target).visit(body, context.facts)
+    target = context.target
+    body = _shrink_all(body, context.facts, target, frozenset())
+    if target.is_gpu:
+        return body
+    return _Partitioner(_NESTED_EDGES, frozenset(), target).visit(body, context.facts)
+
+
+def _shrink_all(stmt: Stmt, facts: Facts, target: Target, lanes: frozenset[Var]) -> Stmt:
+    """This goes first, so that no loop is copied for a guard that a range can take for free."""
+    if isinstance(stmt, For) and stmt.kind in _SPLITTABLE:
+        stmt = shrink(stmt, facts, target, lanes)
+    elif isinstance(stmt, For) and stmt.kind is LoopKind.VECTORIZED:
+        lanes |= {stmt.var}
+    return map_children_with_facts(
+        stmt, facts, lambda x, known: _shrink_all(x, known, target, lanes)
+    )
 
 
 class _Partitioner(NamedTuple):
     edges_left: int
-    outer: frozenset[Var]
     lanes: frozenset[Var]
     """The variable of a vectorized loop around this point. No range may depend on it."""
     target: Target
@@ -46,15 +64,21 @@ class _Partitioner(NamedTuple):
     def visit(self, stmt: Stmt, facts: Facts) -> Stmt:
         if not isinstance(stmt, For):
             return map_children_with_facts(stmt, facts, self.visit)
+        has_loops = any(isinstance(x, For) and x.kind in _SPLITTABLE for x in walk(stmt.body))
         if stmt.kind not in _SPLITTABLE:
-            return self.inside(stmt, facts)
+            is_done = has_loops or self.lanes or self.target.has_mask_registers
+            return (
+                self.inside(stmt, facts)
+                if is_done or self.edges_left < 1
+                else _versions(stmt, facts)
+            )
         loop = shrink(stmt, facts, self.target, self.lanes)
-        wanted = self.wanted(loop, facts) if self.edges_left else []
+        # An innermost loop is cheap to copy, and is where the time goes, even in an edge.
+        wanted = self.wanted(loop, facts) if self.edges_left > 0 or not has_loops else []
         if not wanted:
             return self.inside(loop, facts)
         edge = self._replace(edges_left=self.edges_left - 1)
         starts, stops, others = _solve(wanted, loop.var)
-        has_loops = any(isinstance(x, For) and x.kind in _SPLITTABLE for x in walk(loop.body))
         # A branch makes two copies where three ranges make three, and it keeps one parallel loop.
         if others or loop.kind is LoopKind.PARALLEL or (starts and stops and has_loops):
             return self.branch(loop, wanted, edge, facts)
@@ -88,7 +112,7 @@ class _Partitioner(NamedTuple):
 
     def entering(self, loop: For) -> _Partitioner:
         lanes = self.lanes | {loop.var} if loop.kind is LoopKind.VECTORIZED else self.lanes
-        return self._replace(outer=self.outer | {loop.var}, lanes=lanes)
+        return self._replace(lanes=lanes)
 
     def inside(self, loop: Stmt, facts: Facts) -> Stmt:
         assert isinstance(loop, For)
@@ -97,8 +121,8 @@ class _Partitioner(NamedTuple):
     def wanted(self, loop: For, facts: Facts) -> list[Poly]:
         """Return what must be at least 0 for an iteration of `loop` to be a full one."""
         facts = facts.in_loop(loop.var, loop.start, loop.stop)
-        found: dict[Poly, None] = {}
-        for poly, inner, known in _likely(loop.body, loop.var, (), facts):
+        gains: Counter[Poly] = Counter()
+        for poly, stmt, inner, known in self.likely(loop.body, loop.var, (), facts):
             if not known.is_exact(poly):
                 continue
             used = [x for x in inner if poly.uses((x.var,))]
@@ -107,18 +131,46 @@ class _Partitioner(NamedTuple):
                 continue
             if not used and not poly.linear_in(loop.var) and not inner:
                 continue
-            if not used and not _is_long(loop) and poly.uses(self.outer):
-                continue
             worst = lowest(poly, {x.var: (x.start, x.stop) for x in inner}, known)
             if (
                 worst
                 and worst.uses((loop.var,))
                 and at_least_zero(worst, facts) not in (TRUE, FALSE)
             ):
-                found[worst.tightened()] = None
+                gains[worst.tightened()] += _weight(stmt) * math.prod(map(_trips, inner))
+        # Copying a long inner loop, just to speed up the few statements around it, does not pay.
+        least = _weight(loop.body) * _LEAST_GAIN
+        found = [poly for poly, gain in gains.items() if gain >= least]
         is_full = all_of(at_least_zero(poly, facts) for poly in found)
         low, high = facts.assuming(is_full).interval_of(loop.var)
-        return list(found) if low <= high else []
+        return found if low <= high else []
+
+    def likely(
+        self, stmt: Stmt, var: Var, inner: tuple[For, ...], facts: Facts
+    ) -> Iterator[tuple[Poly, Stmt, tuple[For, ...], Facts]]:
+        """Yield what holds on `var` away from the edges, with its statement and inner loops."""
+        if isinstance(stmt, For):
+            inner, facts = (*inner, stmt), facts.in_loop(stmt.var, stmt.start, stmt.stop)
+        else:
+            nearest = next((x for x in reversed(inner) if _is_long(x)), None)
+            for poly, is_free in _conditions(stmt, var, self.target.has_mask_registers):
+                if not (is_free and nearest and not poly.uses((nearest.var,))):
+                    yield poly, stmt, inner, facts
+        for child in children(stmt):
+            yield from self.likely(child, var, inner, facts)
+
+
+def _versions(nest: For, facts: Facts) -> Stmt:
+    """Where masks are slow, give a tile that no loop has taken care of a copy without them."""
+    loops = [x for x in walk(nest) if isinstance(x, For)]
+    ranges = {x.var: (x.start, x.stop) for x in loops}
+    lanes = [x.var for x in loops if x.kind is LoopKind.VECTORIZED]
+    polys = [poly for x in walk(nest) for var in lanes for poly in likely_inequalities(x, var)]
+    worst = [lowest(poly, ranges, facts) for poly in dict.fromkeys(polys)]
+    is_full = all_of(at_least_zero(poly, facts) for poly in worst if poly is not None)
+    if is_full in (TRUE, FALSE):
+        return nest
+    return when(is_full, tidy(nest, facts.assuming(is_full)), nest)
 
 
 def shrink(loop: For, facts: Facts, target: Target, lanes: frozenset[Var] = frozenset()) -> For:
@@ -171,40 +223,49 @@ def _solve(polys: list[Poly], var: Var) -> tuple[list[Expr], list[Expr], list[Po
     return starts, stops, others
 
 
-def _likely(
-    stmt: Stmt, var: Var, inner: tuple[For, ...], facts: Facts
-) -> Iterator[tuple[Poly, tuple[For, ...], Facts]]:
-    """Yield the inequalities on `var` that hold away from the edges, with the loops around each."""
-    if isinstance(stmt, For):
-        inner, facts = (*inner, stmt), facts.in_loop(stmt.var, stmt.start, stmt.stop)
-    else:
-        for poly in likely_inequalities(stmt, var):
-            yield poly, inner, facts
-    for child in children(stmt):
-        yield from _likely(child, var, inner, facts)
+def _trips(loop: For) -> int:
+    count = (Poly.of(loop.stop) - Poly.of(loop.start)).constant
+    return 1 if loop.kind is LoopKind.VECTORIZED else _ASSUMED_TRIPS if count is None else count
+
+
+def _weight(stmt: Stmt) -> int:
+    """Guess how many statements run."""
+    own = sum(map(_weight, children(stmt))) or isinstance(stmt, Store)
+    return own * _trips(stmt) if isinstance(stmt, For) else int(own)
+
+
+def _innermost(index: Expr) -> int:
+    """A loop's variable is made after those of the loops around it, and after all sizes."""
+    return max((var.serial for var in index.vars), default=-1)
 
 
 def likely_inequalities(stmt: Stmt, var: Var) -> Iterator[Poly]:
     """Yield the guards, the paddings and the clamps on `var` in a statement's own expressions."""
-    conditions = [stmt.condition] if isinstance(stmt, If) else []
-    masks = []
+    return (poly for poly, _ in _conditions(stmt, var, False))
+
+
+def _conditions(stmt: Stmt, var: Var, are_masks_free: bool) -> Iterator[tuple[Poly, bool]]:
+    """With each inequality, tell whether it costs nothing in a loop that does not change it."""
+    conditions = [(stmt.condition, False)] if isinstance(stmt, If) else []
+    masks, clamps = [], []
     for node in postorder(own_exprs(stmt), enter=lambda node: var in node.vars):
         match node:
             case _ if var not in node.vars:
                 pass
             case Select(condition, then, otherwise) if not node.dtype.is_bool:
                 is_padding_first = otherwise.reads and not then.reads
-                conditions.append(negate(condition) if is_padding_first else condition)
+                conditions.append((negate(condition) if is_padding_first else condition, False))
             case Load(mask=mask):
-                masks.append(mask)
+                masks.append((mask, are_masks_free))
             case Binary(Op.MIN | Op.MAX as op, a, b) if node.dtype is INDEX:
-                moving, limit = (a, b) if var in a.vars else (b, a)
-                if var not in limit.vars:
+                # The value that is clamped is the one that changes faster.
+                moving, limit = sorted((a, b), key=_innermost, reverse=True)
+                if (var in a.vars) != (var in b.vars):
                     low, high = (moving, limit) if op is Op.MIN else (limit, moving)
-                    conditions.append(Binary(Op.LE, low, high))
+                    clamps.append((Binary(Op.LE, low, high), True))
     # The masks under a select may exclude each other, as they do in a concatenation.
-    for condition in conditions or masks:
+    for condition, is_free in (conditions or masks) + clamps:
         for part in conjuncts(condition):
             is_range = isinstance(part, Binary) and part.op in (Op.LT, Op.LE)
             if is_range and var in part.vars and not part.reads:
-                yield from inequalities(part) or ()
+                yield from ((poly, is_free) for poly in inequalities(part) or ())

@@ -16,6 +16,7 @@ from tecc.ir.dtypes import INDEX
 from tecc.ir.expr import TRUE, ZERO, Buffer, Const, Expr, Scope, Var, const
 from tecc.ir.stmt import NOTHING, THREADS, Barrier, For, LoopKind, Stmt, block, when
 from tecc.lowering.nest import nest, repeats_in_kernel, store_all, synchronizes, with_buffers
+from tecc.lowering.overhang import overhang
 from tecc.lowering.plan import Loop, Plan
 
 _LARGEST_TILE: Final = 1024
@@ -40,11 +41,14 @@ class ReductionNest:
         self.threads = plan.thread_reductions
         self._check_spread()
 
+        self.body, replaced, starts = overhang(plan, self.span, self.tile, guards)
+        guards = guards + starts
         inner = {loop.var for loop in loops[first:]}
         stays_inside = bool(self.threads) or synchronizes(loops[first:])
         self.outer_guards = [g for g in guards if not stays_inside and inner.isdisjoint(g.vars)]
         self.data_guards = [g for g in guards if g not in self.outer_guards]
-        self.all_guards = self.data_guards + [g.condition for g in plan.guards if g.is_reduction]
+        self.update_guards = [g for g in self.data_guards if g not in replaced]
+        self.update_guards += [g.condition for g in plan.guards if g.is_reduction]
 
     def _check_spread(self) -> None:
         for loop in self.lanes + self.threads:
@@ -67,17 +71,17 @@ class ReductionNest:
             if self.span:
                 inner = {loop.var for loop in self.span}
                 waits = synchronizes(self.span)
-                guards = [g for g in self.all_guards if not waits and inner.isdisjoint(g.vars)]
+                guards = [g for g in self.update_guards if not waits and inner.isdisjoint(g.vars)]
                 update = self._accumulate(stored, NOTHING)
             else:
-                guards, update = self.all_guards, self._update(plan.storage, plan.indices)
+                guards, update = self.update_guards, self._update(plan.storage, plan.indices)
             body = block([init, nest(self.middle, guards, update, attach=True)])
         return nest(self.outer, self.outer_guards, body, attach=True)
 
     def _update(self, buffers: Sequence[Buffer], indices: Sequence[Expr]) -> Stmt:
         old = [load(buffer, *indices) for buffer in buffers]
-        new = self.reduction.step(old, self.plan.work.body.values)
-        where = self.reduction.where
+        new = self.reduction.step(old, self.body.values)
+        where = (self.body.reduction or self.reduction).where
         if self.plan.predicate is not None and not self.threads:
             where = both(where, self.plan.predicate)
         values = [select(where, a, b) for a, b in zip(new, old, strict=True)]
@@ -98,7 +102,7 @@ class ReductionNest:
         guards = self.data_guards if any(value.reads for value in first) else []
         parts = [
             nest(loops, guards, store_all(tile, at, first, plan), attach=False),
-            nest(self.span, self.all_guards, self._update(tile, at), attach=True),
+            nest(self.span, self.update_guards, self._update(tile, at), attach=True),
         ]
         if self.lanes:
             parts.append(nest(self.tile, [], self._merge_lanes(tile, at[:-1]), attach=False))

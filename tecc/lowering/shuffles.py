@@ -8,11 +8,31 @@ from itertools import groupby
 from typing import Final
 
 from tecc.arith.poly import Poly
-from tecc.ir.build import constant_of, less
+from tecc.ir.build import both, constant_of, less
 from tecc.ir.dtypes import BOOL
-from tecc.ir.expr import ONE, TRUE, ZERO, Expr, Load, Ramp, Shuffle, Var, broadcast, const
+from tecc.ir.expr import (
+    ONE,
+    TRUE,
+    ZERO,
+    Broadcast,
+    Expr,
+    Load,
+    Ramp,
+    Shuffle,
+    Var,
+    broadcast,
+    const,
+)
 from tecc.ir.stmt import Let, Stmt, Store, block, statements
-from tecc.ir.walk import buffers_written, exprs_in, loads_in, map_children, map_exprs, replacer
+from tecc.ir.walk import (
+    buffers_written,
+    exprs_in,
+    loads_in,
+    map_children,
+    map_exprs,
+    replacer,
+    rewriter,
+)
 from tecc.lowering.context import Context
 from tecc.target import Target
 
@@ -71,11 +91,12 @@ def _has_masks(load: Load, target: Target) -> bool:
 def _neighbours(loads: Sequence[Load], target: Target) -> Iterator[list[Load]]:
     """Yield groups of loads that are the adjacent columns of one matrix."""
     matrices: defaultdict[object, dict[int, Load]] = defaultdict(dict)
-    for load in (x for x in loads if x.mask is TRUE):
+    for load in (x for x in loads if x.mask is TRUE or _has_masks(x, target)):
         ramp = _ramp(load)
         base, step = Poly.of(ramp.base), constant_of(ramp.stride)
         if step is None or abs(step) > SHUFFLED_STRIDE:
-            matrices[load.buffer, base - base.offset, ramp.stride, ramp.lanes][base.offset] = load
+            key = load.buffer, base - base.offset, ramp.stride, ramp.lanes, load.mask
+            matrices[key][base.offset] = load
     for found in matrices.values():
         for _, run in groupby(enumerate(sorted(found)), key=lambda pair: pair[1] - pair[0]):
             columns = [found[offset] for _, offset in run]
@@ -90,13 +111,7 @@ def _neighbours(loads: Sequence[Load], target: Target) -> Iterator[list[Load]]:
 def _transposed(columns: Sequence[Load]) -> list[Expr]:
     """Load the rows, then swap each bit of the row number with that bit of the lane number."""
     ramp, width = _ramp(columns[0]), 1 << (len(columns) - 1).bit_length()
-    mask = TRUE
-    if len(columns) < width:
-        mask = less(Ramp(ZERO, ONE, width), broadcast(const(len(columns)), width))
-    starts = [Poly.of(ramp.base) + Poly.of(ramp.stride) * row for row in range(ramp.lanes)]
-    rows: list[Expr] = [
-        Load(columns[0].buffer, (Ramp(x.expr(), ONE, width),), mask) for x in starts
-    ]
+    rows = [_row(columns, row, width) for row in range(ramp.lanes)]
     vectors = [_joined(rows[first::width]) for first in range(width)]
     lanes = ramp.lanes
     for bit in (1 << power for power in range(width.bit_length() - 1)):
@@ -107,6 +122,30 @@ def _transposed(columns: Sequence[Load]) -> list[Expr]:
             for i in range(width)
         ]
     return vectors
+
+
+def _row(columns: Sequence[Load], row: int, width: int) -> Expr:
+    first, ramp, mask = columns[0], _ramp(columns[0]), TRUE
+    if len(columns) < width:
+        mask = less(Ramp(ZERO, ONE, width), broadcast(const(len(columns)), width))
+    if first.mask is not TRUE:
+        mask = both(mask, broadcast(_lane(first.mask, row), width))
+    start = Poly.of(ramp.base) + Poly.of(ramp.stride) * row
+    return Load(first.buffer, (Ramp(start.expr(), ONE, width),), mask)
+
+
+def _lane(vector: Expr, lane: int) -> Expr:
+    """Return one lane of a vector that reads no memory."""
+
+    def scalar(node: Expr) -> Expr:
+        match node:
+            case Ramp(base, stride):
+                return base + stride * lane
+            case Broadcast(value):
+                return value
+        return node
+
+    return rewriter(scalar)(vector)
 
 
 def _joined(parts: Sequence[Expr]) -> Expr:

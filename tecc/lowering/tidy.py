@@ -5,7 +5,8 @@ from __future__ import annotations
 from tecc.arith.facts import Facts
 from tecc.arith.poly import Poly
 from tecc.arith.simplify import simplify
-from tecc.ir.expr import FALSE, TRUE, Const, Expr
+from tecc.ir.expr import FALSE, TRUE, Binary, Const, Expr
+from tecc.ir.operators import Op
 from tecc.ir.stmt import GRID, NOTHING, Allocate, For, If, Stmt, Store
 from tecc.ir.walk import map_exprs, map_own_exprs, substituter
 from tecc.lowering.context import Context, map_children_with_facts
@@ -20,6 +21,8 @@ def tidy(stmt: Stmt, facts: Facts) -> Stmt:
     match stmt:
         case If(condition, then, otherwise) if condition in (TRUE, FALSE):
             return tidy(then if condition is TRUE else otherwise, facts)
+        case If(condition, then, otherwise):
+            stmt = If(_without_repeats(condition, facts), then, otherwise)
         case For(_, start, stop, kind=kind):
             count = Poly.of(stop) - Poly.of(start)
             if facts.proves(-count):
@@ -29,6 +32,14 @@ def tidy(stmt: Stmt, facts: Facts) -> Stmt:
         case Store() | Allocate():
             return stmt
     return map_children_with_facts(stmt, facts, tidy)
+
+
+def _without_repeats(condition: Expr, facts: Facts) -> Expr:
+    """Drop the last part of a condition if the rest implies it, as happens in a split of a split."""
+    match condition:
+        case Binary(Op.AND, rest, last) if facts.assuming(rest).holds(last):
+            return rest
+    return condition
 
 
 def iteration(loop: For, value: Expr, facts: Facts) -> Stmt:

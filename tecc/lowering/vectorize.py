@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from itertools import groupby
+
 from tecc.arith.extremes import highest
 from tecc.arith.facts import Facts
 from tecc.arith.poly import Poly, inequalities
@@ -27,6 +29,7 @@ from tecc.ir.expr import (
 from tecc.ir.stmt import (
     NOTHING,
     Allocate,
+    Block,
     Evaluate,
     For,
     If,
@@ -37,7 +40,7 @@ from tecc.ir.stmt import (
     block,
     when,
 )
-from tecc.ir.walk import map_children, postorder
+from tecc.ir.walk import children, map_children, postorder
 from tecc.lowering.context import Context, map_children_with_facts
 
 
@@ -56,7 +59,23 @@ def _visit(stmt: Stmt, facts: Facts, private: dict[Buffer, int]) -> Stmt:
             private = {}
         case For(kind=LoopKind.VECTORIZED):
             return _Vectorizer(stmt, facts, private, TRUE).stmt(stmt.body)
-    return map_children_with_facts(stmt, facts, lambda x, known: _visit(x, known, private))
+    stmt = map_children_with_facts(stmt, facts, lambda x, known: _visit(x, known, private))
+    return _with_shared_guards(stmt) if isinstance(stmt, Block) else stmt
+
+
+def _with_shared_guards(stmts: Block) -> Stmt:
+    """Test once what the copies of an unrolled loop would each test."""
+
+    def guard(stmt: Stmt) -> Expr:
+        match stmt:
+            case If(condition, Store(), otherwise) if otherwise is NOTHING and not condition.reads:
+                return condition
+        return TRUE
+
+    return block(
+        when(condition, block(x if condition is TRUE else children(x)[0] for x in run))
+        for condition, run in groupby(stmts.stmts, guard)
+    )
 
 
 class _Vectorizer:

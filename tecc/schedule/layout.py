@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
+from tecc.arith.facts import Facts
 from tecc.arith.simplify import simplify
 from tecc.errors import Origin, ScheduleError
 from tecc.ir.build import all_of, at_least, both, ceil_div, equal, less, load, maximum, select
@@ -69,7 +70,11 @@ def relaid(
         inside.append(equal(rest, 0))
     inside += [less(old[axis], size) for axis, size in sizes.items()]
 
-    new = derived_op(op.name, op.origin, axes, padded(body.map(substituter(old)), all_of(inside)))
+    facts = Facts()
+    for axis in axes:
+        facts = facts.in_loop(axis.symbol, ZERO, axis.extent or ZERO)
+    is_real = simplify(all_of(inside), facts)
+    new = derived_op(op.name, op.origin, axes, padded(body.map(substituter(old)), is_real))
     pairs = zip(op.outputs, new.outputs, strict=True)
     return new, [View(was, old_axes, load(now.buffer, *indices)) for was, now in pairs]
 

@@ -171,6 +171,8 @@ class Expressions:
         )
 
     def _call(self, node: e.Call) -> str:
+        if node.function == "scale":
+            return self._scale(node)
         name, args = node.function, [self.typed(arg) for arg in node.args]
         if name == "neg":
             return self.out.value(f"fneg {args[0]}")
@@ -178,6 +180,22 @@ class Expressions:
             return self.out.value(f"xor {args[0]}, {self.of(e.const(-1, node.dtype))}")
         args += ["i1 false"] if name == "clz" else []
         return self._intrinsic(_INTRINSICS.get(name, name), node.dtype, *args)
+
+    def _scale(self, node: e.Call) -> str:
+        """AVX-512's `x * 2^n`, whose intrinsic takes exactly one register."""
+        lanes = node.dtype.lanes
+        if lanes * node.dtype.bits > 512:
+            low, high = tuple(range(lanes // 2)), tuple(range(lanes // 2, lanes))
+            halves = [
+                e.Call("scale", tuple(e.Shuffle(x, x, half) for x in node.args))
+                for half in (low, high)
+            ]
+            return self.of(e.Shuffle(halves[0], halves[1], low + high))
+        name = f"llvm.x86.avx512.mask.scalef.{'ps' if lanes == 16 else 'pd'}.512"
+        x, n = map(self.typed, node.args)
+        return self.out.value(
+            f"call {type_of(node.dtype)} @{name}({x}, {n}, {x}, i{lanes} -1, i32 4)"
+        )
 
     def _cast(self, operand: str, source: DType, dtype: DType) -> str:
         value, before, after = self.out.value, type_of(source), type_of(dtype)

@@ -20,12 +20,14 @@ _INSTRUCTIONS: Final = frozenset(
     {"neg", "not", "abs", "floor", "ceil", "trunc", "round", "sqrt", "copysign", "fma"}
     | {"popcount", "clz"}
 )
-_POLYNOMIALS: Final[dict[str, Callable[[Expr], Expr]]] = {
+_EXPONENTIALS: Final = {
     "exp": exponentials.exp,
     "exp2": exponentials.exp2,
     "exp10": exponentials.exp10,
-    "expm1": exponentials.expm1,
     "sigmoid": exponentials.sigmoid,
+}
+_POLYNOMIALS: Final[dict[str, Callable[[Expr], Expr]]] = {
+    "expm1": exponentials.expm1,
     "tanh": exponentials.tanh,
     "log": logarithms.log,
     "log2": logarithms.log2,
@@ -40,6 +42,9 @@ def expand_math(node: Expr, target: Target) -> Expr:
     """Replace a math function that is not an instruction by a polynomial or by a call to libm."""
     if not isinstance(node, Call) or node.function in _INSTRUCTIONS:
         return node
+    if node.function in _EXPONENTIALS:
+        can_scale = target.has("avx512f") and node.dtype.lanes * node.dtype.bits >= 512
+        return _EXPONENTIALS[node.function](node.args[0], can_scale)
     if node.function in _POLYNOMIALS:
         return _POLYNOMIALS[node.function](*node.args)
     if node.function in _PERIODIC:

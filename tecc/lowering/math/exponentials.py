@@ -1,6 +1,7 @@
 """Exponentials, and the functions made from them.
 
 All write their argument as `n * ln(2) + r` with a whole `n`, so that `exp(x) = 2^n * exp(r)`.
+Where `can_scale` is true, one instruction multiplies by `2^n`. It gives the same bits.
 """
 
 from __future__ import annotations
@@ -45,21 +46,21 @@ _EXPM1: Final[Coefficients] = {
 }
 
 
-def exp(x: Expr) -> Expr:
-    return _power(x, Fraction(1))
+def exp(x: Expr, can_scale: bool) -> Expr:
+    return _power(x, Fraction(1), can_scale)
 
 
-def exp2(x: Expr) -> Expr:
-    return _power(x, LN2)
+def exp2(x: Expr, can_scale: bool) -> Expr:
+    return _power(x, LN2, can_scale)
 
 
-def exp10(x: Expr) -> Expr:
-    return _power(x, LN10)
+def exp10(x: Expr, can_scale: bool) -> Expr:
+    return _power(x, LN10, can_scale)
 
 
-def sigmoid(x: Expr) -> Expr:
+def sigmoid(x: Expr, can_scale: bool) -> Expr:
     # Unlike 1 / (1 + exp(-x)), this cannot overflow while the result is still above zero.
-    small = exp(-call("abs", x))
+    small = exp(-call("abs", x), can_scale)
     return select(less(x, 0), small, 1) / (small + 1)
 
 
@@ -91,7 +92,7 @@ def moderate_exp2(x: Expr) -> Expr:
     return _small_exp((x - n) * float(LN2)) * power_of_two(biased, x)
 
 
-def _power(x: Expr, log_of_base: Fraction) -> Expr:
+def _power(x: Expr, log_of_base: Fraction, can_scale: bool) -> Expr:
     _, fraction_bits, bias = format_of(x)
     step = LN2 / log_of_base
     # At these limits the result has already rounded to zero or to infinity.
@@ -101,6 +102,8 @@ def _power(x: Expr, log_of_base: Fraction) -> Expr:
     n, biased = nearest_integer(inside, float(1 / step), 2 * bias)
     r = _remainder(inside, n, step)
     near_one = _small_exp(r if log_of_base == 1 else r * float(log_of_base))
+    if can_scale:
+        return call("scale", near_one, n)
     # 2^n may not be a normal number, but its two halves are. Only the second product rounds.
     half = biased >> 1
     return near_one * power_of_two(half, x) * power_of_two(biased - half, x)
