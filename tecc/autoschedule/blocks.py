@@ -17,10 +17,13 @@ from tecc.autoschedule.work import ASSUMED_SIZE, Sizes, Work
 from tecc.lang.axis import Axis
 from tecc.target import Target
 
-_CYCLES_PER_LOOP: Final = 30
+_CYCLES_PER_LOOP, _CYCLES_PER_STREAM = 30, 100
 _RUNNERS_UP: Final = 6
 _SHORTEST_VECTOR_LOOP: Final = 4
 """In vectors."""
+
+
+Cuts = dict[Axis, int]
 
 
 class Blocks(NamedTuple):
@@ -29,7 +32,6 @@ class Blocks(NamedTuple):
     task: dict[Axis, int]
     block: dict[Axis, int]
     is_parallel: bool
-    cycles: float
 
 
 def smallest_task(target: Target) -> int:
@@ -58,11 +60,6 @@ class Planner:
         """The stages that take long enough for their tiles to have a say in the cuts."""
         self.units = self._units()
         """The smallest cut of each axis that may be cut at all."""
-        tiled = self._root_axes(self.major, lambda tile: {*tile.along, tile.across})
-        # A symbolic batch may well be 1, so the other axes have to keep the threads busy.
-        self.sizes.update(
-            {x: unit for x, unit in self.units.items() if not (root.is_fixed(x) or x in tiled)}
-        )
 
     def _is_packed_once(self, work: Work) -> bool:
         """Whether a packed operand is at hand, and small enough, before a task's first block."""
@@ -100,8 +97,8 @@ class Planner:
                 least[root_axis] = max(least[root_axis], size)
         return {x: _round_up(least[x], multiples[x]) for x in self.sizes if x not in whole}
 
-    def plan(self, choices: Choices | None = None, name: str = "") -> Blocks:
-        """Search for the best sizes. `choices` may then swap each for one of the next best."""
+    def search(self, choices: Choices | None = None, name: str = "") -> tuple[Cuts, Cuts]:
+        """Return the best task and block. `choices` may swap each size for a runner-up."""
         task = dict(self.sizes)
         block = {**task, **self.units} if self.group.members else dict(task)
         for asked in [None] * (len(self.units) > 1) + [choices]:
@@ -115,26 +112,37 @@ class Planner:
                     options = [{**block, axis: size} for size in self._cuts(axis, task[axis])]
                     options.sort(key=lambda option: self.cycles(task, option))
                     block = pick(f"block {name}.{n}", options[:_RUNNERS_UP])
-        return self.finished(task, block)
+        return task, self._within(task, block)
 
-    def finished(self, task: dict[Axis, int], block: dict[Axis, int]) -> Blocks:
-        root, cycles = self.group.root, self.cycles(task, block)
-        open_ended = [axis for axis in self.units if not root.is_fixed(axis)]
-        is_parallel = bool(open_ended) or self._parallel_cycles(task, block) <= cycles
+    def best_cycles(self) -> float:
+        return self.cycles(*self.search())
+
+    def plan(self, choices: Choices, name: str) -> Blocks:
+        open_ended = [axis for axis in self.units if not self.group.root.is_fixed(axis)]
+        if open_ended:
+            # A symbolic batch may well be 1, so the other axes have to keep the threads busy.
+            block = self.search()[1] if self.group.members else self.units
+            tiled = self._root_axes(self.major, lambda tile: {*tile.along, tile.across})
+            self.sizes.update(
+                {x: min(block[x], self.sizes[x]) for x in open_ended if x not in tiled}
+            )
+        task, block = self.search(choices, name)
+        is_parallel = bool(open_ended) or self._parallel_cycles(task, block) <= self.cycles(
+            task, block
+        )
         for axis in reversed(open_ended):
-            task = {**task, axis: self._open_ended_size(axis, task, block)}
+            task[axis] = self._open_ended_size(axis, task, block)
         block = self._within(task, block)
         cuts = {x: n for x, n in task.items() if n < self.sizes[x] or x in set(open_ended)}
         inner = {axis: size for axis, size in block.items() if size < task[axis]}
-        is_parallel = is_parallel and bool(cuts) and self.target.cores > 1
-        if open_ended:
-            # So that groups compare alike, whichever sizes they were planned for.
-            cycles = _ratio(root.sizes, task) * self._task_cycles(task, block) / self.target.cores
-        return Blocks(cuts, inner, is_parallel, cycles)
+        return Blocks(cuts, inner, is_parallel and bool(cuts) and self.target.cores > 1)
 
     def _open_ended_size(self, axis: Axis, task: Sizes, block: Sizes) -> int:
         """Return the smallest task that wastes little, for an axis of unknown size."""
-        sizes = [self.units[axis] << doubling for doubling in range(16)]
+        least = (
+            block[axis] if self.group.members and axis not in self.task_only else self.units[axis]
+        )
+        sizes = [least << doubling for doubling in range(16)]
         times = {size: self._task_cycles({**task, axis: size}, block) for size in sizes}
         best = min(time / size for size, time in times.items())
         enough = [size for size, time in times.items() if time >= smallest_task(self.target)]
@@ -170,7 +178,7 @@ class Planner:
         for work in self.group.windows:
             tile, region = self.tiles[work], self.group.region(work, block)
             each += tile.cycles * work.count(region, region) / work.points
-            each += _CYCLES_PER_LOOP * self._loops(work, region)
+            each += self._restart_cycles(work, region)
             if work is not self.group.root or tile.depth:
                 stored += work.count(work.data, region) * work.result_bytes
             if tile.is_packed:
@@ -186,12 +194,15 @@ class Planner:
         each *= 1 + 0.005 * sum(self.sizes[x] % n + n % block[x] > 0 for x, n in task.items())
         return _ratio(task, block) * each * (1 + 0.5 * math.log2(overflow)) + packs + 100
 
-    def _loops(self, work: Work, region: Sizes) -> float:
-        """Count the times that the vector loop starts. Each start also interrupts a stream."""
-        along = self.tiles[work].along
-        if work.reduced or not along or region[along[-1]] == work.sizes[along[-1]]:
-            return 1
-        return work.count(work.data[:-1], region) / self.tiles[work].rows
+    def _restart_cycles(self, work: Work, region: Sizes) -> float:
+        """Estimate the cost of cutting the vector axis, which breaks each row of an array."""
+        tile = self.tiles[work]
+        if not tile.along or region[tile.along[-1]] == work.sizes[tile.along[-1]]:
+            return _CYCLES_PER_LOOP
+        if tile.is_streamed:
+            return _CYCLES_PER_STREAM * work.count(tile.kept - {tile.along[-1]}, region)
+        rows = 1 if work.reduced else work.count(work.data[:-1], region) / tile.rows
+        return _CYCLES_PER_LOOP * rows
 
     def _streaming_cycles(self, work: Work, region: Sizes) -> float:
         """Estimate the part of fetching the other operands that the arithmetic does not hide."""

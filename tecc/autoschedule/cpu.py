@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import Final
 
-from tecc.autoschedule.blocks import Blocks, Planner, transfer_cycles
+from tecc.autoschedule.blocks import Planner, transfer_cycles
 from tecc.autoschedule.choices import Choices
 from tecc.autoschedule.groups import Group
 from tecc.autoschedule.loops import build_loops
@@ -57,24 +57,25 @@ def _fuse(
     needed_whole = {schedule[tensor] for op in opaque for tensor in op.input_tensors}
     reads: defaultdict[Buffer, list[tuple[Work, Load]]] = defaultdict(list)
     root_of: dict[Work, Work] = {}
-    plans: dict[Work, tuple[Group, Blocks]] = {}
+    plans: dict[Work, tuple[Group, float]] = {}
 
-    def planned(group: Group) -> tuple[Group, Blocks]:
-        return group, Planner(group, tiles, target).plan()
+    def timed(group: Group) -> tuple[Group, float]:
+        return group, Planner(group, tiles, target).best_cycles()
 
     for number, work in reversed(list(enumerate(works))):
         uses = [use for tensor in work.stage.op.outputs for use in reads[tensor.buffer]]
         roots = {root_of[reader] for reader, _ in uses}
-        options = [planned(Group.of(work))]
+        options = [timed(Group.of(work))]
         is_free = not (work.stage.is_output or work.stage in needed_whole or work.is_step)
         if is_free and len(roots) == 1:
-            group, blocks = plans[roots.pop()]
+            group, cycles = plans[roots.pop()]
             if not group.root.is_step and len(group.members) < _MOST_MEMBERS:
-                joined = planned(group.joined_by(work, uses))
-                apart = blocks.cycles + options[0][1].cycles + _storing_cycles(work, target)
-                options.insert(joined[1].cycles > apart, joined)
-        group, blocks = choices.pick(f"fuse {number}", options)
-        root_of[work], plans[group.root] = group.root, (group, blocks)
+                joined = timed(group.joined_by(work, uses))
+                apart = cycles + options[0][1] + _storing_cycles(work, target)
+                # A stage left behind keeps its producers out too, so a near tie goes to fusing.
+                options.insert(joined[1] > 1.03 * apart, joined)
+        group, cycles = choices.pick(f"fuse {number}", options)
+        root_of[work], plans[group.root] = group.root, (group, cycles)
         for read in loads_in(work.body.exprs()):
             reads[read.buffer].append((work, read))
     return [group for group, _ in plans.values()]

@@ -15,6 +15,7 @@ from tecc.target import Target
 
 _FAR: Final = 512
 """In bytes. Steps this long use a sliver of each cache line, and defeat the prefetchers."""
+_PAGE: Final = 4096
 _TASKS_PER_CORE: Final = 4
 
 
@@ -56,7 +57,9 @@ def _size_of_partial_results(work: Work, tile: Tile, target: Target) -> int | No
     tiles = work.count(work.data) / tile.rows
     if tile.along and not tile.along[0].is_reduction:
         # Threads that share out the columns of a narrow array would fight over its cache lines.
-        tiles /= min(work.count(tile.along), tile.width * (1 if tile.is_packed else 16))
+        tiles /= min(
+            work.count(tile.along), tile.width if tile.is_packed else _PAGE // work.element_bytes
+        )
     if work.is_ragged or target.cores == 1 or tiles >= min(wanted, 2 * target.cores):
         return None
     least = math.ceil(smallest_task(target) * size / tile.cycles)

@@ -55,6 +55,11 @@ class Tile(NamedTuple):
     def width(self) -> int:
         return self.lanes * self.vectors
 
+    @property
+    def is_streamed(self) -> bool:
+        """Whether the kept operand is read once from memory, a few whole rows at a time."""
+        return self.depth is not None and not self.is_packed
+
 
 def tiles_for(work: Work, target: Target, *, any_axis: bool = False) -> list[Tile]:
     """List the best tiles, best first. With `any_axis`, one may need another layout of results."""

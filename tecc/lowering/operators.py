@@ -6,6 +6,8 @@ cast neither overflows nor involves a bool.
 
 from __future__ import annotations
 
+import math
+
 from tecc.ir.build import (
     at_least,
     at_most,
@@ -41,7 +43,10 @@ def expand_operator(node: Expr) -> Expr:
         # This passes on a NaN in `a`, and is one instruction on x86.
         result = select(less(b, a) if op is Op.MIN else less(a, b), b, a)
         fixed = constant_of(b)
-        return result if fixed is not None and fixed == fixed else select(unequal(b, b), b, result)
+        if fixed is not None and fixed == fixed:
+            return result
+        # Given `b` itself here, LLVM would merge the two selects and lose that instruction.
+        return select(unequal(b, b), const(math.nan, node.dtype), result)
     return node
 
 
