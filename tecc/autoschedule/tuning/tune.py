@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-import math
 import numbers
 import time
 import uuid
 from collections.abc import Mapping
 from concurrent.futures import Executor, ThreadPoolExecutor
-from typing import Any
+from typing import Any, Final
 
 from tecc.autoschedule import records
 from tecc.autoschedule.tuning.report import Display, TunedSchedule
@@ -27,6 +26,7 @@ from tecc.runtime.pool import thread_count
 from tecc.target import Target
 
 _MOST_LOCAL_WORKERS, _EXECUTOR_WORKERS, _MOST_WORKERS = 4, 8, 1024
+_MOST_SECONDS: Final = 1_000_000
 
 
 def tune(
@@ -66,8 +66,9 @@ def tune(
 
 
 def _check_options(seconds: Any, inputs: Any, executor: Any, workers: Any) -> None:
-    if not (isinstance(seconds, numbers.Real) and 0 <= float(seconds) < math.inf):
-        raise ArgumentError(f"seconds={seconds!r} is not a length of time", "use 0 or more")
+    if not (isinstance(seconds, numbers.Real) and 0 <= float(seconds) <= _MOST_SECONDS):
+        problem = f"seconds={seconds!r} is not a length of time that a search can take"
+        raise ArgumentError(problem, f"use 0 to {_MOST_SECONDS}")
     if not isinstance(inputs, Mapping):
         raise ArgumentError("inputs= is not a dictionary", "write inputs={n: 1000, A: array}")
     if not (executor is None or isinstance(executor, Executor)):

@@ -242,6 +242,7 @@ LOCK = threading.Lock()
         (B, {"inputs": [3]}, "not a dictionary"),
         (B, {"seconds": -1}, "not a length of time"),
         (B, {"seconds": float("nan")}, "not a length of time"),
+        (B, {"seconds": 1e9}, "not a length of time"),
         (B, {"workers": 0}, "not a count"),
         (B, {"choices": {"x": [1]}}, "needs a schedule function"),
         (doubling, {}, "needs choices="),
