@@ -11,20 +11,19 @@ import ctypes
 import struct
 from collections.abc import Sequence
 from functools import cache, partial
-from pathlib import Path
 from typing import Any, Final, NoReturn
 
 import numpy as np
 
 from tecc.ir.dtypes import FLOAT32, FLOAT64, INT64
-from tecc.runtime import llvm, pool
+from tecc.runtime import builtin, llvm, pool
 from tecc.runtime.dlpack import as_struct, type_code
 from tecc.runtime.ndarray import NDArray
 from tecc.runtime.signature import MAX_DETAILS, Entry, Param, Signature
 
 _Details: Final = ctypes.c_int64 * MAX_DETAILS
 _NativeEntry: Final = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p)
-_METH_FASTCALL, _NPY_ALIGNED, _NPY_WRITEABLE = 0x80, 0x100, 0x400
+_NPY_ALIGNED, _NPY_WRITEABLE = 0x100, 0x400
 _MOST_FAST_PARAMS: Final = 128  # Their descriptors go on the stack.
 _PYTHON_SYMBOLS: Final = (
     *("PyTuple_GetItem", "PyBytes_AsString", "PyLong_AsLongLongAndOverflow", "PyFloat_AsDouble"),
@@ -45,6 +44,12 @@ def load_functions(image: bytes, signatures: Sequence[Signature]) -> dict[str, E
     return {signature.name: _Function(signature, library).callable() for signature in signatures}
 
 
+def native_address(entry: Entry) -> int | None:
+    """Return the address of the compiled entry behind a callable that has the fast path."""
+    state = getattr(entry, "__self__", None)
+    return struct.unpack_from("q", state[0])[0] if isinstance(state, tuple) else None
+
+
 class _Function:
     def __init__(self, signature: Signature, library: Any) -> None:
         self.signature = signature
@@ -61,9 +66,7 @@ class _Function:
         words += [word for param in params for word in _fast_param(param)]
         state = struct.pack(f"{len(words)}q", *words), self.call, self.on_failure
         with llvm.lock:
-            method, _ = _fastcall_method()
-        entry: Entry = _new_builtin(ctypes.byref(method), state, None)
-        return entry
+            return builtin.bound(_fastcall(), state)
 
     def call(self, *args: Any) -> None:
         """The general path."""
@@ -93,29 +96,7 @@ def _fast_param(param: Param) -> tuple[int, ...]:
     return kind, 0, 0, 0, 0, low, min(high, INT64.limits[1])
 
 
-class _MethodDef(ctypes.Structure):
-    _fields_ = (
-        ("name", ctypes.c_char_p),
-        ("function", ctypes.c_void_p),
-        ("flags", ctypes.c_int),
-        ("doc", ctypes.c_char_p),
-    )
-
-
-_new_builtin: Final = ctypes.PYFUNCTYPE(
-    ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
-)(("PyCFunction_NewEx", ctypes.pythonapi))
-
-
 @cache
-def _fastcall_method() -> tuple[_MethodDef, Any]:
-    imports = {
-        name: ctypes.addressof(ctypes.c_char.in_dll(ctypes.pythonapi, name))
-        for name in _PYTHON_SYMBOLS
-    }
-    text = Path(__file__).with_name("fastcall.ll").read_text(encoding="utf-8")
-    library = llvm.load_for_host(text, ["tecc_fastcall"], imports)
-    method = _MethodDef(b"kernel", library["tecc_fastcall"], _METH_FASTCALL, None)
-    # Callables may outlive this module at exit, and each points into `method`.
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object((method, library)))
-    return method, library
+def _fastcall() -> builtin.Method:
+    imports = builtin.python_symbols(_PYTHON_SYMBOLS)
+    return builtin.methods("fastcall.ll", ["tecc_fastcall"], imports)[0]

@@ -7,7 +7,8 @@ import math
 from collections.abc import Sequence
 from typing import Any, Final, NamedTuple
 
-from tecc.ir.dtypes import DATA_TYPES, DType, Kind
+from tecc.ir.dtypes import DATA_TYPES, DType, Kind, from_numpy
+from tecc.ir.operators import Array
 
 CPU, CUDA, OPENCL = 1, 2, 4
 DEVICE_NAMES: Final = {CPU: "cpu", CUDA: "cuda", OPENCL: "opencl"}
@@ -39,6 +40,18 @@ class Descriptor(NamedTuple):
 
 def dense_strides(shape: Sequence[int]) -> tuple[int, ...]:
     return tuple(math.prod(shape[i + 1 :]) for i in range(len(shape)))
+
+
+def describe(array: Array) -> Descriptor:
+    dtype, width = from_numpy(array.dtype), max(array.itemsize, 1)
+    # A stride of half an element cannot be described. An odd address is refused alike.
+    is_whole = all(
+        s % width == 0 or n <= 1 for s, n in zip(array.strides, array.shape, strict=True)
+    )
+    address = array.ctypes.data | (not is_whole)
+    strides = tuple(stride // width for stride in array.strides)
+    code = type_code(dtype) if dtype else 0
+    return Descriptor(CPU, 0, code, array.shape, strides, address, array.flags.writeable)
 
 
 class DLTensor(ctypes.Structure):
@@ -74,7 +87,7 @@ def as_struct(array: Descriptor) -> DLTensor:
 _capsule_name: Final = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
     ("PyCapsule_GetName", ctypes.pythonapi)
 )
-_capsule_pointer: Final = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+capsule_pointer: Final = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
 
@@ -86,7 +99,7 @@ def borrow(producer: Any) -> tuple[Descriptor, object]:
     except TypeError:  # The protocol's way of saying that the producer predates version 1.0.
         capsule = producer.__dlpack__()
     name = _capsule_name(capsule)
-    pointer = _capsule_pointer(capsule, name)
+    pointer = capsule_pointer(capsule, name)
     if name == b"dltensor_versioned":
         versioned = _VersionedTensor.from_address(pointer)
         tensor, is_writable = versioned.tensor, not versioned.flags & (_READ_ONLY | _IS_COPY)

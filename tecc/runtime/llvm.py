@@ -6,8 +6,9 @@ import itertools
 import os
 import re
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from typing import Any, Final
 
@@ -20,6 +21,11 @@ lock: Final = threading.RLock()
 # A fork waits for it. Otherwise the child would find it held by a thread that the child lacks.
 os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
 
+runtime_store: Final[ContextVar[Callable[[str, Callable[[], bytes]], bytes]]] = ContextVar(
+    "runtime_store", default=lambda description, make: make()
+)
+"""Gives the code of a piece of the runtime. `tecc.jit` sets it to the disk cache."""
+
 
 @cache
 def _binding() -> Any:
@@ -29,6 +35,10 @@ def _binding() -> Any:
     llvmlite.binding.initialize_all_asmprinters()
     llvmlite.binding.initialize_native_asmparser()
     return llvmlite.binding
+
+
+def version() -> str:
+    return str(_binding().llvm_version_info)
 
 
 @cache
@@ -154,4 +164,7 @@ def load(image: bytes, exports: Sequence[str], imports: Mapping[str, int]) -> An
 
 def load_for_host(text: str, exports: Sequence[str], imports: Mapping[str, int]) -> Any:
     """Compile and link a piece of the runtime."""
-    return load(emit_object(text, Target("llvm", *host())), exports, imports)
+    code = runtime_store.get()(
+        f"{host()}\n{text}", lambda: emit_object(text, Target("llvm", *host()))
+    )
+    return load(code, exports, imports)

@@ -15,7 +15,7 @@ from tecc.runtime import opencl
 from tecc.runtime.device import Device, cpu
 from tecc.runtime.dlpack import CPU, OPENCL, Descriptor, dense_strides, type_code
 
-_CACHE_LINE: Final = 64
+CACHE_LINE: Final = 64
 _HOST: Final = cpu()
 
 
@@ -29,22 +29,26 @@ class HostHolder:
 class NDArray(HostHolder):
     """A dense array on a device. Make one with `tecc.nd.array` or `tecc.nd.empty`."""
 
-    __slots__ = ("_descriptor", "_dtype", "_memory", "device", "shape")
+    __slots__ = ("_described", "_dtype", "_memory", "device", "shape")
 
     def __init__(self, shape: tuple[int, ...], dtype: DType, device: Device) -> None:
-        self.shape: Final = shape
-        self.device: Final = device
+        self.shape = shape
+        self.device = device
         self._dtype = dtype
-        size = math.prod(shape) * dtype.bytes
         self._host, self._memory = None, None
+        self._described: Descriptor | None = None
         if device.device_type == OPENCL:
-            self._memory = opencl.queue(device.device_id).allocate(size)
-            address = self._memory.address
+            self._memory = opencl.queue(device.device_id).allocate(math.prod(shape) * dtype.bytes)
         else:
-            self._host = _aligned_bytes(size).view(dtype.numpy).reshape(shape)
-            address = self._host.ctypes.data
-        strides = dense_strides(shape)
-        self._descriptor = Descriptor(*device, type_code(dtype), shape, strides, address, True)
+            self._host = aligned_array(shape, dtype)
+
+    @property
+    def _descriptor(self) -> Descriptor:
+        if self._described is None:
+            address = self._host.ctypes.data if self._memory is None else self._memory.address
+            code, strides = type_code(self._dtype), dense_strides(self.shape)
+            self._described = Descriptor(*self.device, code, self.shape, strides, address, True)
+        return self._described
 
     @property
     def dtype(self) -> str:
@@ -60,7 +64,7 @@ class NDArray(HostHolder):
         """Wait for the device, and return a copy in a new NumPy array."""
         if self._memory is None:
             return self._host.copy()
-        result = np.empty(self.shape, self._dtype.numpy)
+        result = aligned_array(self.shape, self._dtype)
         opencl.queue(self.device.device_id).read(self._memory, result)
         return result
 
@@ -108,14 +112,23 @@ class NDArray(HostHolder):
         return array, (self.numpy(), self.device)
 
 
-def _aligned_bytes(size: int) -> Array:
+def holding(host: Array, dtype: DType) -> NDArray:
+    """Wrap a new, dense array without a copy."""
+    result = object.__new__(NDArray)
+    result.shape, result.device, result._dtype = host.shape, _HOST, dtype
+    result._host, result._memory, result._described = host, None, None
+    return result
+
+
+def aligned_array(shape: tuple[int, ...], dtype: DType) -> Array:
     """A vector that straddles two cache lines takes twice as long to load."""
+    size = math.prod(shape) * dtype.bytes
     try:
-        raw = np.empty(size + _CACHE_LINE, np.uint8)
+        raw = np.empty(size + CACHE_LINE, np.uint8)
     except (MemoryError, ValueError):
         raise DeviceError(f"cannot allocate {size} bytes", "use a smaller shape") from None
-    start = -raw.ctypes.data % _CACHE_LINE
-    return raw[start : start + size]
+    start = -raw.ctypes.data % CACHE_LINE
+    return np.ndarray(shape, dtype.numpy, raw, start)
 
 
 def _as_numpy(source: Any) -> Array:

@@ -9,10 +9,10 @@ from typing import Any, Final, NamedTuple
 import numpy as np
 
 from tecc.errors import ArgumentError, BoundsError, DeviceError, Origin, TeccError, here
-from tecc.ir.dtypes import FLOAT64, INT64, DType, from_numpy
+from tecc.ir.dtypes import FLOAT64, INT64, DType
 from tecc.ir.operators import apply_cast
 from tecc.runtime.device import Device
-from tecc.runtime.dlpack import CPU, DTYPE_OF_CODE, Descriptor, borrow, type_code
+from tecc.runtime.dlpack import DTYPE_OF_CODE, Descriptor, borrow, describe
 from tecc.runtime.ndarray import NDArray
 
 OUT_OF_MEMORY: Final = -1
@@ -80,15 +80,7 @@ class Signature(NamedTuple):
 
     def _array(self, title: str, arg: Any, owners: list[object]) -> Descriptor:
         if isinstance(arg, np.ndarray):
-            dtype, width = from_numpy(arg.dtype), max(arg.itemsize, 1)
-            # A stride of half an element cannot be described. An odd address is refused alike.
-            is_whole = all(
-                s % width == 0 or n <= 1 for s, n in zip(arg.strides, arg.shape, strict=True)
-            )
-            address = arg.ctypes.data | (not is_whole)
-            strides = tuple(stride // width for stride in arg.strides)
-            code = type_code(dtype) if dtype else 0
-            return Descriptor(CPU, 0, code, arg.shape, strides, address, arg.flags.writeable)
+            return describe(arg)
         if not hasattr(arg, "__dlpack__"):
             problem = f"{title} should be an array, but is {type(arg).__name__}"
             raise self.refusal(problem, "pass a NumPy array, a tecc.nd array or a DLPack tensor")

@@ -1,0 +1,488 @@
+; Calls a `tecc.jit` function from Python, as a built-in that takes keywords.
+;
+; It writes all that a call depends on (dtypes, shapes, strides, constants) as a key, and looks that
+; up. The shortcut that it finds has a finished DLTensor for each array, which lacks only its
+; address. Any call without a shortcut, and any that fails, goes to the general path in Python.
+;
+; `self` is (types, shortcuts, general path). A shortcut is (plan, finisher, ...).
+
+%types = type { i64, ptr, ptr, ptr, ptr, ptr, ptr, ptr, ptr, ptr, ptr, i64 }
+; size of an object's header; ndarray, NDArray, int, float, np.float32, np.float64, tuple, list,
+; dict; the dtype uint8; the number of an NDArray's slots
+%items = type { i64, [128 x ptr], [256 x i64] }
+; The count of the items, the items, and the sources. The items are the arguments, and then the
+; contents of each container among the items. A source is the address of an item's data, or its
+; bits. After those come a zero and the addresses of the outputs.
+%plan = type { ptr, i64, i64, i64, [0 x %cell] }
+; entry, cell count, output count, result (0 the one output, 1 their tuple, 2 the finisher's)
+%cell = type { i64, i64, ptr, ptr, i64, ptr }
+; source, offset, DLTensor or null: a cell is the sum, or a copy of the DLTensor with that address
+; The outputs come last, and also have: dtype object, bytes to allocate, NDArray to imitate or null
+%ndarray = type { ptr, i32, ptr, ptr, ptr, ptr, i32 }
+; NumPy's fields after the header: data, rank, shape, strides, base, dtype, flags
+%tensor = type { ptr, i32, i32, i32, i32, ptr, ptr, i64 }
+
+declare ptr @PyTuple_GetItem(ptr, i64)
+declare i64 @PyTuple_Size(ptr)
+declare ptr @PyList_GetItem(ptr, i64)
+declare i64 @PyObject_Size(ptr)
+declare i32 @PyDict_Next(ptr, ptr, ptr, ptr)
+declare ptr @PyType_GenericAlloc(ptr, i64)
+declare ptr @PyTuple_New(i64)
+declare i32 @PyTuple_SetItem(ptr, i64, ptr)
+declare ptr @PyBytes_AsString(ptr)
+declare ptr @PyBytes_FromStringAndSize(ptr, i64)
+declare ptr @PyDict_GetItem(ptr, ptr)
+declare i64 @PyLong_AsLongLongAndOverflow(ptr, ptr)
+declare ptr @PyEval_SaveThread()
+declare void @PyEval_RestoreThread(ptr)
+declare ptr @PyObject_Vectorcall(ptr, ptr, i64, ptr)
+declare void @PyErr_Clear()
+declare void @Py_IncRef(ptr)
+declare void @Py_DecRef(ptr)
+declare ptr @PyArray_NewFromDescr(ptr, ptr, i32, ptr, ptr, ptr, i32, ptr)
+declare i32 @PyArray_SetBaseObject(ptr, ptr)
+@_Py_NoneStruct = external global i8
+
+define ptr @tecc_dispatch(ptr %self, ptr %args, i64 %positional, ptr %names) {
+entry:
+  %items = alloca %items
+  %types = call ptr @table_of(ptr %self)
+  %key = call ptr @key(ptr %types, ptr %args, i64 %positional, ptr %names, ptr %items)
+  %has_key = icmp ne ptr %key, null
+  br i1 %has_key, label %look_up, label %general
+look_up:
+  %shortcuts = call ptr @PyTuple_GetItem(ptr %self, i64 1)
+  %shortcut = call ptr @PyDict_GetItem(ptr %shortcuts, ptr %key)
+  call void @Py_DecRef(ptr %key)
+  %is_known = icmp ne ptr %shortcut, null
+  br i1 %is_known, label %run, label %general
+run:
+  ; Another thread may drop it from the table meanwhile.
+  call void @Py_IncRef(ptr %shortcut)
+  %result = call ptr @run(ptr %types, ptr %shortcut, ptr %items)
+  call void @Py_DecRef(ptr %shortcut)
+  %has_failed = icmp eq ptr %result, @_Py_NoneStruct
+  br i1 %has_failed, label %general, label %done
+done:
+  ret ptr %result
+general:
+  call void @PyErr_Clear()
+  %fallback = call ptr @PyTuple_GetItem(ptr %self, i64 2)
+  %answer = call ptr @PyObject_Vectorcall(ptr %fallback, ptr %args, i64 %positional, ptr %names)
+  ret ptr %answer
+}
+
+; Returns the key of a call to Python, or None if it has none.
+define ptr @tecc_key(ptr %self, ptr %args, i64 %positional, ptr %names) {
+  %items = alloca %items
+  %types = call ptr @table_of(ptr %self)
+  %key = call ptr @key(ptr %types, ptr %args, i64 %positional, ptr %names, ptr %items)
+  %has_key = icmp ne ptr %key, null
+  br i1 %has_key, label %found, label %none
+found:
+  ret ptr %key
+none:
+  call void @PyErr_Clear()
+  call void @Py_IncRef(ptr @_Py_NoneStruct)
+  ret ptr @_Py_NoneStruct
+}
+
+define internal ptr @table_of(ptr %tuple) {
+  %bytes = call ptr @PyTuple_GetItem(ptr %tuple, i64 0)
+  %table = call ptr @PyBytes_AsString(ptr %bytes)
+  ret ptr %table
+}
+
+define internal i64 @count(i64 %positional, ptr %names) {
+  %has_names = icmp ne ptr %names, null
+  br i1 %has_names, label %some, label %none
+some:
+  %named = call i64 @PyTuple_Size(ptr %names)
+  %count = add i64 %positional, %named
+  ret i64 %count
+none:
+  ret i64 %positional
+}
+
+; ---- The key. It has the keywords, a zero, the number of arguments, and each item's words.
+
+define internal ptr @key(ptr %types, ptr %args, i64 %positional, ptr %names, ptr %items) noinline {
+entry:
+  %words = alloca [128 x [32 x i64]]
+  %count = call i64 @count(i64 %positional, ptr %names)
+  %fits = icmp ult i64 %count, 128
+  br i1 %fits, label %copy, label %decline
+copy:
+  store i64 %count, ptr %items
+  %objects = getelementptr %items, ptr %items, i64 0, i32 1
+  %bytes = mul i64 %count, 8
+  call void @llvm.memcpy.p0.p0.i64(ptr %objects, ptr %args, i64 %bytes, i1 false)
+  %named = sub i64 %count, %positional
+  br label %next_name
+next_name:
+  %number = phi i64 [0, %copy], [%next_number, %keyword]
+  %name.at = getelementptr ptr, ptr %words, i64 %number
+  %has_name = icmp ult i64 %number, %named
+  br i1 %has_name, label %keyword, label %begin
+keyword:
+  %name = call ptr @PyTuple_GetItem(ptr %names, i64 %number)
+  store ptr %name, ptr %name.at
+  %next_number = add i64 %number, 1
+  br label %next_name
+begin:
+  %heading = insertvalue { i64, i64 } zeroinitializer, i64 %count, 1
+  store { i64, i64 } %heading, ptr %name.at
+  %start = getelementptr i64, ptr %name.at, i64 2
+  br label %next
+next:
+  %i = phi i64 [0, %begin], [%following, %item]
+  %end = phi ptr [%start, %begin], [%new_end, %item]
+  %total = load i64, ptr %items
+  %is_done = icmp eq i64 %i, %total
+  br i1 %is_done, label %finish, label %item
+item:
+  %item.at = getelementptr ptr, ptr %objects, i64 %i
+  %object = load ptr, ptr %item.at
+  %source = getelementptr %items, ptr %items, i64 0, i32 2, i64 %i
+  %length = call i64 @describe(ptr %types, ptr %object, ptr %end, ptr %source, ptr %items)
+  %new_end = getelementptr i64, ptr %end, i64 %length
+  %following = add i64 %i, 1
+  %has_room = icmp ne i64 %length, 0
+  br i1 %has_room, label %next, label %decline
+finish:
+  %from = ptrtoint ptr %words to i64
+  %to = ptrtoint ptr %end to i64
+  %size = sub i64 %to, %from
+  %key = call ptr @PyBytes_FromStringAndSize(ptr %words, i64 %size)
+  ret ptr %key
+decline:
+  ret ptr null
+}
+
+define internal ptr @type_of(ptr %object, i64 %header) {
+  %fields = getelementptr i8, ptr %object, i64 %header
+  %type.at = getelementptr ptr, ptr %fields, i64 -1
+  %type = load ptr, ptr %type.at
+  ret ptr %type
+}
+
+; Writes up to 27 words and returns how many, or 0 for too many dimensions or items.
+define internal i64 @describe(ptr %types.at, ptr %arg, ptr %words, ptr %source, ptr %items) {
+entry:
+  %overflow.at = alloca i32
+  %types = load %types, ptr %types.at
+  %header = extractvalue %types %types, 0
+  %array_type = extractvalue %types %types, 1
+  %wrapper_type = extractvalue %types %types, 2
+  %type = call ptr @type_of(ptr %arg, i64 %header)
+  store ptr %type, ptr %words
+  %second = getelementptr i64, ptr %words, i64 1
+  %own_fields = getelementptr i8, ptr %arg, i64 %header
+  %is_wrapped = icmp eq ptr %type, %wrapper_type
+  br i1 %is_wrapped, label %unwrap, label %check_array
+unwrap:
+  %inner = load ptr, ptr %own_fields
+  br label %check_array
+check_array:
+  %object = phi ptr [%arg, %entry], [%inner, %unwrap]
+  %object_type = call ptr @type_of(ptr %object, i64 %header)
+  %is_array = icmp eq ptr %object_type, %array_type
+  br i1 %is_array, label %check_rank, label %check_number
+check_rank:
+  %fields = getelementptr i8, ptr %object, i64 %header
+  %array = load %ndarray, ptr %fields
+  %rank = extractvalue %ndarray %array, 1
+  %has_room = icmp ule i32 %rank, 12
+  br i1 %has_room, label %geometry, label %decline
+decline:
+  ret i64 0
+geometry:
+  %data = extractvalue %ndarray %array, 0
+  store ptr %data, ptr %source
+  %length = call i64 @describe_array(%ndarray %array, ptr %words)
+  ret i64 %length
+check_number:
+  %int_type = extractvalue %types %types, 3
+  %is_int = icmp eq ptr %type, %int_type
+  br i1 %is_int, label %integer, label %check_float
+integer:
+  %number = call i64 @PyLong_AsLongLongAndOverflow(ptr %arg, ptr %overflow.at)
+  store i64 %number, ptr %second
+  %overflow = load i32, ptr %overflow.at
+  %is_exact = icmp eq i32 %overflow, 0
+  br i1 %is_exact, label %two_words, label %identity
+check_float:
+  %float_type = extractvalue %types %types, 4
+  %is_float = icmp eq ptr %type, %float_type
+  br i1 %is_float, label %float, label %check_scalar
+float:
+  %bits = load i64, ptr %own_fields
+  store i64 %bits, ptr %second
+  br label %two_words
+check_scalar:
+  %single_type = extractvalue %types %types, 5
+  %double_type = extractvalue %types %types, 6
+  %is_single = icmp eq ptr %type, %single_type
+  %is_double = icmp eq ptr %type, %double_type
+  %is_scalar = or i1 %is_single, %is_double
+  br i1 %is_scalar, label %scalar, label %check_container
+scalar:
+  ; A float32 is followed by padding, which the entry does not read.
+  %value = load i64, ptr %own_fields
+  store i64 %value, ptr %source
+  ret i64 1
+check_container:
+  %tuple_type = extractvalue %types %types, 7
+  %list_type = extractvalue %types %types, 8
+  %dict_type = extractvalue %types %types, 9
+  %is_tuple = icmp eq ptr %type, %tuple_type
+  %is_list = icmp eq ptr %type, %list_type
+  %is_dict = icmp eq ptr %type, %dict_type
+  %is_sequence = or i1 %is_tuple, %is_list
+  %is_container = or i1 %is_sequence, %is_dict
+  br i1 %is_container, label %container, label %identity
+container:
+  %size = call i64 @PyObject_Size(ptr %arg)
+  store i64 %size, ptr %second
+  %getter = select i1 %is_tuple, ptr @PyTuple_GetItem, ptr @PyList_GetItem
+  %is_listed = call i1 @add_contents(ptr %items, ptr %arg, i64 %size, i1 %is_dict, ptr %getter)
+  %written = select i1 %is_listed, i64 2, i64 0
+  ret i64 %written
+identity:
+  ; A shortcut keeps such objects alive, so that no other gets the same address.
+  store ptr null, ptr %words
+  store ptr %arg, ptr %second
+  br label %two_words
+two_words:
+  ret i64 2
+}
+
+; A dict adds each key and then its value.
+define internal i1 @add_contents(ptr %items, ptr %container, i64 %size, i1 %is_dict, ptr %getter) {
+entry:
+  %cursor = alloca i64
+  store i64 0, ptr %cursor
+  %width = select i1 %is_dict, i64 2, i64 1
+  %added = mul i64 %size, %width
+  %before = load i64, ptr %items
+  %after = add i64 %before, %added
+  store i64 %after, ptr %items
+  %fits = icmp ult i64 %after, 128
+  br i1 %fits, label %next, label %exit
+next:
+  %i = phi i64 [0, %entry], [%following, %pair], [%following, %element]
+  %following = add i64 %i, %width
+  %place = add i64 %before, %i
+  %item.at = getelementptr %items, ptr %items, i64 0, i32 1, i64 %place
+  %is_done = icmp eq i64 %i, %added
+  br i1 %is_done, label %exit, label %add
+add:
+  br i1 %is_dict, label %pair, label %element
+pair:
+  %value.at = getelementptr ptr, ptr %item.at, i64 1
+  call i32 @PyDict_Next(ptr %container, ptr %cursor, ptr %item.at, ptr %value.at)
+  br label %next
+element:
+  %item = call ptr %getter(ptr %container, i64 %i)
+  store ptr %item, ptr %item.at
+  br label %next
+exit:
+  ret i1 %fits
+}
+
+; After the type come the dtype, the rank with NumPy's flag ALIGNED, and each size and stride.
+define internal i64 @describe_array(%ndarray %array, ptr %words) {
+entry:
+  %rank = extractvalue %ndarray %array, 1
+  %shape = extractvalue %ndarray %array, 2
+  %strides = extractvalue %ndarray %array, 3
+  %dtype = extractvalue %ndarray %array, 5
+  %flags = extractvalue %ndarray %array, 6
+  %dtype.at = getelementptr i64, ptr %words, i64 1
+  store ptr %dtype, ptr %dtype.at
+  %aligned = and i32 %flags, u0x100
+  %kind = or i32 %aligned, %rank
+  %kind.wide = zext i32 %kind to i64
+  %kind.at = getelementptr i64, ptr %words, i64 2
+  store i64 %kind.wide, ptr %kind.at
+  br label %next
+next:
+  %i = phi i32 [0, %entry], [%following, %copy]
+  %length = phi i64 [3, %entry], [%longer, %copy]
+  %is_done = icmp eq i32 %i, %rank
+  br i1 %is_done, label %exit, label %copy
+copy:
+  %size.from = getelementptr i64, ptr %shape, i32 %i
+  %stride.from = getelementptr i64, ptr %strides, i32 %i
+  %size = load i64, ptr %size.from
+  %stride = load i64, ptr %stride.from
+  %size.to = getelementptr i64, ptr %words, i64 %length
+  %stride.to = getelementptr i64, ptr %size.to, i64 1
+  store i64 %size, ptr %size.to
+  store i64 %stride, ptr %stride.to
+  %longer = add i64 %length, 2
+  %following = add i32 %i, 1
+  br label %next
+exit:
+  ret i64 %length
+}
+
+; ---- The call.
+
+; Returns the result, null if the finisher raised, or a borrowed None if anything else failed.
+define internal ptr @run(ptr %types, ptr %shortcut, ptr %items) noinline {
+entry:
+  %details = alloca [32 x i64]
+  %outputs.at = alloca ptr
+  %plan.at = call ptr @table_of(ptr %shortcut)
+  %plan = load %plan, ptr %plan.at
+  %function = extractvalue %plan %plan, 0
+  %cell_count = extractvalue %plan %plan, 1
+  %output_count = extractvalue %plan %plan, 2
+  %input_count = sub i64 %cell_count, %output_count
+  %cells = alloca i64, i64 %cell_count
+  %tensors = alloca %tensor, i64 %cell_count
+  %count = load i64, ptr %items
+  %sources = getelementptr %items, ptr %items, i64 0, i32 2
+  %zero.at = getelementptr i64, ptr %sources, i64 %count
+  store i64 0, ptr %zero.at
+  %outputs = call ptr @PyTuple_New(i64 %output_count)
+  %has_tuple = icmp ne ptr %outputs, null
+  br i1 %has_tuple, label %next, label %failed
+next:
+  %i = phi i64 [0, %entry], [%following, %advance]
+  %cell.at = getelementptr %plan, ptr %plan.at, i64 0, i32 4, i64 %i
+  %cell = load %cell, ptr %cell.at
+  %number = extractvalue %cell %cell, 0
+  %source.at = getelementptr i64, ptr %sources, i64 %number
+  %place = sub i64 %i, %input_count
+  %is_output = icmp sge i64 %place, 0
+  br i1 %is_output, label %allocate, label %fill
+allocate:
+  %output = call ptr @allocate(ptr %types, %cell %cell, ptr %source.at)
+  %has_room = icmp ne ptr %output, null
+  br i1 %has_room, label %keep, label %failed
+keep:
+  call i32 @PyTuple_SetItem(ptr %outputs, i64 %place, ptr %output)
+  br label %fill
+fill:
+  %source = load i64, ptr %source.at
+  %offset = extractvalue %cell %cell, 1
+  %value = add i64 %source, %offset
+  %target = getelementptr i64, ptr %cells, i64 %i
+  store i64 %value, ptr %target
+  %model = extractvalue %cell %cell, 2
+  %is_array = icmp ne ptr %model, null
+  br i1 %is_array, label %copy, label %advance
+copy:
+  %tensor = getelementptr %tensor, ptr %tensors, i64 %i
+  call void @llvm.memcpy.p0.p0.i64(ptr %tensor, ptr %model, i64 48, i1 false)
+  store i64 %value, ptr %tensor
+  store ptr %tensor, ptr %target
+  br label %advance
+advance:
+  %following = add i64 %i, 1
+  %has_more = icmp ult i64 %following, %cell_count
+  br i1 %has_more, label %next, label %call
+call:
+  %thread = call ptr @PyEval_SaveThread()
+  %code = call i32 %function(ptr %cells, ptr %details)
+  call void @PyEval_RestoreThread(ptr %thread)
+  %succeeded = icmp eq i32 %code, 0
+  br i1 %succeeded, label %finish, label %failed
+finish:
+  %kind = extractvalue %plan %plan, 3
+  switch i64 %kind, label %convert [i64 0, label %single  i64 1, label %all]
+single:
+  %only = call ptr @PyTuple_GetItem(ptr %outputs, i64 0)
+  call void @Py_IncRef(ptr %only)
+  call void @Py_DecRef(ptr %outputs)
+  ret ptr %only
+all:
+  ret ptr %outputs
+convert:
+  %finisher = call ptr @PyTuple_GetItem(ptr %shortcut, i64 1)
+  store ptr %outputs, ptr %outputs.at
+  %result = call ptr @PyObject_Vectorcall(ptr %finisher, ptr %outputs.at, i64 1, ptr null)
+  call void @Py_DecRef(ptr %outputs)
+  ret ptr %result
+failed:
+  call void @Py_DecRef(ptr %outputs)
+  ret ptr @_Py_NoneStruct
+}
+
+; Makes an output as a view of some bytes that starts at a multiple of 64, and stores its address.
+define internal ptr @allocate(ptr %types.at, %cell %cell, ptr %address.at) {
+entry:
+  %size.at = alloca i64
+  %types = load %types, ptr %types.at
+  %header = extractvalue %types %types, 0
+  %array_type = extractvalue %types %types, 1
+  %byte = extractvalue %types %types, 10
+  %size = extractvalue %cell %cell, 4
+  store i64 %size, ptr %size.at
+  ; NumPy takes over one reference to the dtype, and one to the base.
+  call void @Py_IncRef(ptr %byte)
+  %raw = call ptr @PyArray_NewFromDescr(ptr %array_type, ptr %byte, i32 1, ptr %size.at, ptr null, ptr null, i32 0, ptr null)
+  %has_raw = icmp ne ptr %raw, null
+  br i1 %has_raw, label %view, label %failed
+view:
+  %start.at = getelementptr i8, ptr %raw, i64 %header
+  %start = load ptr, ptr %start.at
+  %beyond = getelementptr i8, ptr %start, i64 63
+  %address = call ptr @llvm.ptrmask.p0.i64(ptr %beyond, i64 -64)
+  store ptr %address, ptr %address.at
+  %model.at = extractvalue %cell %cell, 2
+  %model = load %tensor, ptr %model.at
+  %rank = extractvalue %tensor %model, 3
+  %shape = extractvalue %tensor %model, 5
+  %dtype = extractvalue %cell %cell, 3
+  call void @Py_IncRef(ptr %dtype)
+  ; The flag is WRITEABLE.
+  %array = call ptr @PyArray_NewFromDescr(ptr %array_type, ptr %dtype, i32 %rank, ptr %shape, ptr null, ptr %address, i32 u0x400, ptr null)
+  %has_array = icmp ne ptr %array, null
+  br i1 %has_array, label %attach, label %failed
+attach:
+  call i32 @PyArray_SetBaseObject(ptr %array, ptr %raw)
+  %pattern = extractvalue %cell %cell, 5
+  %is_plain = icmp eq ptr %pattern, null
+  br i1 %is_plain, label %plain, label %wrap
+plain:
+  ret ptr %array
+wrap:
+  %wrapped = call ptr @wrap(%types %types, ptr %pattern, ptr %array)
+  ret ptr %wrapped
+failed:
+  call void @Py_DecRef(ptr %raw)
+  ret ptr null
+}
+
+; Makes an NDArray like %pattern, whose first slot takes over the reference to %array.
+define internal ptr @wrap(%types %types, ptr %pattern, ptr %array) {
+entry:
+  %header = extractvalue %types %types, 0
+  %wrapper_type = extractvalue %types %types, 2
+  %slots = extractvalue %types %types, 11
+  %wrapper = call ptr @PyType_GenericAlloc(ptr %wrapper_type, i64 0)
+  %from = getelementptr i8, ptr %pattern, i64 %header
+  %to = getelementptr i8, ptr %wrapper, i64 %header
+  %exists = icmp ne ptr %wrapper, null
+  br i1 %exists, label %copy, label %failed
+copy:
+  %i = phi i64 [1, %entry], [%following, %copy]
+  %value.from = getelementptr ptr, ptr %from, i64 %i
+  %value.to = getelementptr ptr, ptr %to, i64 %i
+  %value = load ptr, ptr %value.from
+  call void @Py_IncRef(ptr %value)
+  store ptr %value, ptr %value.to
+  %following = add i64 %i, 1
+  %has_more = icmp ult i64 %following, %slots
+  br i1 %has_more, label %copy, label %exit
+exit:
+  store ptr %array, ptr %to
+  ret ptr %wrapper
+failed:
+  call void @Py_DecRef(ptr %array)
+  ret ptr null
+}
