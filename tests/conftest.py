@@ -21,6 +21,15 @@ def tuning_file(tmp_path_factory, monkeypatch):
     path.unlink(missing_ok=True)
 
 
+@pytest.fixture(autouse=True)
+def cache_folder(tmp_path, monkeypatch):
+    """No test sees the user's disk cache, or that of another test."""
+    folder = tmp_path.with_name(f"{tmp_path.name}-cache")
+    monkeypatch.setenv("TECC_CACHE_DIR", str(folder))
+    monkeypatch.delenv("TECC_CACHE_MB", raising=False)
+    return folder
+
+
 @pytest.fixture(params=["llvm", "opencl"])
 def target(request):
     return request.param

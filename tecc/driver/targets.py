@@ -53,6 +53,14 @@ def variants_of(spec: object) -> tuple[Target, ...]:
     return _parse(spec)
 
 
+def single_targets(spec: str) -> list[str]:
+    """Cut a target into one for each of its variants, in their order."""
+    cpus = re.findall(r"-mcpu=(\S+)", spec)
+    singles = [f"{spec} -mcpu={name}" for name in cpus[-1].split(",")] if cpus else [spec]
+    by_machine = {target_info(single): single for single in singles}
+    return [by_machine[machine] for machine in variants_of(spec)]
+
+
 @cache
 def _parse(spec: str) -> tuple[Target, ...]:
     kind, *options = spec.split() or [""]

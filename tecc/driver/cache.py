@@ -1,0 +1,98 @@
+"""The disk cache of compiled code. It can only save time: whatever fails in it is a miss.
+
+An entry is one file, written under another name and then renamed, so processes need no locks.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+import time
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Final
+
+import platformdirs
+
+from tecc.driver import IMPORTED_AT
+from tecc.errors import FileError
+from tecc.export.files import write_atomically
+from tecc.runtime import llvm
+
+DEFAULT_MEGABYTES: Final = 256
+_DIGEST_BYTES: Final = 32
+
+
+def folder() -> Path:
+    """Where tecc keeps what it can make again."""
+    return Path(
+        os.environ.get("TECC_CACHE_DIR") or platformdirs.user_cache_dir("tecc")
+    ).expanduser()
+
+
+def remembered(description: str, make: Callable[[], bytes]) -> bytes:
+    """Return what `make` returns, which must depend only on `description` and on the compiler."""
+    if not ((limit := _limit()) and (compiler := _compiler())):
+        return make()
+    key = hashlib.sha256(compiler + description.encode()).digest()
+    path = folder() / "code" / key.hex()
+    with contextlib.suppress(OSError):
+        entry = path.read_bytes()
+        if entry[:_DIGEST_BYTES] == _checksum(key, content := entry[_DIGEST_BYTES:]):
+            with contextlib.suppress(OSError):
+                os.utime(path)
+            return content
+    content = make()
+    with contextlib.suppress(OSError, FileError):
+        # Whoever can write here can run code in this user's processes.
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        write_atomically({path: _checksum(key, content) + content})
+        _trim(path.parent, limit)
+    return content
+
+
+def _checksum(key: bytes, content: bytes) -> bytes:
+    """With the key in it, a whole entry under another's name counts as damaged too."""
+    return hashlib.sha256(key + content).digest()
+
+
+def _limit() -> int:
+    setting = os.environ.get("TECC_CACHE_MB", "").strip() or str(DEFAULT_MEGABYTES)
+    if not (setting.isdecimal() and len(setting) < 10):
+        remedy = "set it to a whole number of megabytes, or to 0 for no cache"
+        raise FileError(f"TECC_CACHE_MB is {setting!r}", remedy)
+    return int(setting) * 1_000_000
+
+
+def _trim(entries: Path, limit: int) -> None:
+    """Delete the entries that were used longest ago, and drafts that a crash left behind."""
+    files = []
+    for path in entries.iterdir():
+        if len(path.name) == 2 * _DIGEST_BYTES or path.name.startswith(".tecc-"):
+            with contextlib.suppress(FileNotFoundError):  # Another process trims too.
+                status = path.stat()
+                files.append((status.st_mtime_ns, status.st_size, path))
+    for _, size, path in sorted(files, reverse=True):
+        limit -= size
+        if limit < 0:
+            path.unlink(missing_ok=True)
+
+
+@cache
+def _compiler(root: Path = Path(__file__).parents[1]) -> bytes | None:
+    """Digest tecc's own source, since a version number stays the same while that is edited.
+
+    After an upgrade under a running process, the old compiler must not file code as the new one.
+    """
+    digest = hashlib.sha256(llvm.version().encode())
+    for path in sorted(root.rglob("*")):
+        if path.suffix in (".py", ".ll"):
+            try:
+                digest.update(path.read_bytes())
+                if IMPORTED_AT < path.stat().st_ctime_ns <= time.time_ns():
+                    return None
+            except OSError:  # An editor's lock file may be a link to nothing.
+                continue
+    return digest.digest()
