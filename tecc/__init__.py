@@ -100,6 +100,7 @@ call_pure_extern = call_extern
 # Each of these loads from its module on first use, which keeps `import tecc` quick.
 _ON_FIRST_USE: dict[str, str] = {
     "auto_schedule": "autoschedule.auto",
+    "jit": "model.jit",
     "load_module": "driver.load",
     "ops": "ops",
     "tune": "autoschedule.tuning.tune",
@@ -180,6 +181,7 @@ __all__ = [
     "isfinite",
     "isinf",
     "isnan",
+    "jit",
     "ldexp",
     "load_module",
     "log",

@@ -9,7 +9,7 @@ import fcntl
 import hashlib
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Final, NamedTuple
 
@@ -24,6 +24,9 @@ from tecc.target import Target
 
 VERSION: Final = 1
 """Of one line. Lines of other versions are kept, and passed over."""
+
+listeners: Final[list[Callable[[], None]]] = []
+"""Each is called after this process has added results."""
 
 
 class Record(NamedTuple):
@@ -108,3 +111,5 @@ def append(*records: Record) -> None:
     except OSError as error:
         problem = f"cannot keep tuning results in {str(path())!r}: {error.strerror}"
         raise FileError(problem, "set TECC_TUNING_FILE to a file that you can write") from None
+    for listener in listeners if records else ():
+        listener()

@@ -1,0 +1,1 @@
+"""Whole programs: functions on tensors that are called with arrays."""

@@ -1,0 +1,229 @@
+"""`tecc.jit`."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import types
+import warnings
+import weakref
+from collections.abc import Callable, Hashable, Sequence
+from itertools import count, starmap, zip_longest
+from typing import Any, Final, overload
+
+import numpy as np
+
+from tecc.autoschedule import records
+from tecc.driver.module import Module
+from tecc.driver.targets import target_info
+from tecc.errors import ArgumentError, BuildError, here
+from tecc.ir.names import Names
+from tecc.model.arguments import Arguments, Form, is_array, is_scalar
+from tecc.model.dynamic import Dynamic
+from tecc.model.program import Program, cached_runtime, compile_trace
+from tecc.model.trace import IS_TRACING, Trace
+from tecc.model.trees import flatten
+from tecc.runtime import llvm
+from tecc.runtime.cpu import native_address
+from tecc.runtime.device import Device
+from tecc.runtime.dispatch import (
+    ALL_OUTPUTS,
+    CONTAINER_TYPES,
+    ONLY_OUTPUT,
+    SCALAR_TYPES,
+    Dispatcher,
+    Items,
+    Passed,
+)
+from tecc.runtime.dlpack import OPENCL
+from tecc.runtime.ndarray import NDArray
+
+MANY_PROGRAMS: Final = 64
+MAX_PROGRAMS: Final = 1024
+
+_ALL: Final[weakref.WeakSet[Jit]] = weakref.WeakSet()
+
+
+@overload
+def jit(function: Callable[..., Any], *, target: str | None = ..., dynamic: Any = ...) -> Jit: ...
+@overload
+def jit(*, target: str | None = ..., dynamic: Any = ...) -> Callable[[Callable[..., Any]], Jit]: ...
+def jit(function: Any = None, *, target: str | None = None, dynamic: Any = None) -> Any:
+    """Turn a function from tensors to tensors into one from arrays to new arrays.
+
+    It is traced, scheduled and compiled at the first call with each set of dtypes, shapes, layouts
+    and constants. `dynamic` lists the dimensions to leave symbolic, as in `{"x": {0: "batch"}}`.
+    Without `target`, the code runs where the arrays are.
+    """
+    if function is None:
+        return functools.partial(Jit, target=target, dynamic=dynamic)
+    return Jit(function, target, dynamic)
+
+
+class Jit:
+    # As a slot, `__call__` leads straight to native code, with no Python frame on the way.
+    __slots__ = ("__call__", "__dict__", "__weakref__")
+
+    def __init__(self, function: Callable[..., Any], target: str | None, dynamic: Any) -> None:
+        if not callable(function):
+            problem = f"tecc.jit needs a function, but got {function!r}"
+            raise BuildError(problem, 'pass options by name: @tecc.jit(target="opencl")')
+        functools.update_wrapper(self, function, updated=())
+        self._function = function
+        self._name = Names().fresh(getattr(function, "__name__", "function"))
+        self._signature = inspect.signature(function)
+        self._target = target
+        self._is_gpu = target is not None and target_info(target).is_gpu
+        self._dynamic = Dynamic(dynamic, list(self._signature.parameters))
+        self._programs: dict[Hashable, Program] = {}
+        self._dispatcher: Dispatcher | None = None
+        self.__call__: Callable[..., Any] = self._call
+        with llvm.lock:
+            _ALL.add(self)
+
+    def __repr__(self) -> str:
+        return f"tecc.jit({self._function!r})"
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __reduce__(self) -> str:
+        """Pickle it by name, like a function."""
+        return str(self.__dict__["__qualname__"])
+
+    def module(self, /, *args: Any, **kwargs: Any) -> Module:
+        """Build the function for contiguous arrays like these, to export or to inspect.
+
+        The module takes the arrays and the NumPy floats among the arguments, then the outputs.
+        """
+        arguments = Arguments(self._bind(args, kwargs))
+        if arguments.has_tensors():
+            raise ArgumentError("module() takes arrays, not tensors", "pass np.empty(shape, dtype)")
+        target = self._target_for(arguments.device())
+        with llvm.lock:
+            trace = Trace(self._apply, arguments, arguments.forms(self._dynamic, reads_views=False))
+            return Module(compile_trace(trace, target, self._name))
+
+    def _bind(self, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+        try:
+            return self._signature.bind(*args, **kwargs).arguments
+        except TypeError as error:
+            remedy = f"call it as {self._name}{self._signature}"
+            raise ArgumentError(str(error), remedy, here(f"function '{self._name}'")) from None
+
+    def _apply(self, named: dict[str, Any]) -> Any:
+        bound = inspect.BoundArguments(self._signature, named)
+        return self._function(*bound.args, **bound.kwargs)
+
+    def _target_for(self, device: Device | None) -> str:
+        if device is None or device.device_type != OPENCL:
+            return self._target or "llvm"
+        if self._target and not self._is_gpu:
+            problem = f"an array is on {device}, but the target is {self._target!r}"
+            raise ArgumentError(problem, "copy it with .numpy(), or leave target= out")
+        return self._target or "opencl"
+
+    def _call(self, /, *args: Any, **kwargs: Any) -> Any:
+        """The general path."""
+        arguments = Arguments(self._bind(args, kwargs))
+        if arguments.has_tensors() or (IS_TRACING.get() and not arguments.has_arrays()):
+            return self._function(*args, **kwargs)
+        device = arguments.device()
+        target = self._target_for(device)
+        is_gpu = target_info(target).is_gpu
+        forms = arguments.forms(self._dynamic, reads_views=not is_gpu)
+        if is_gpu:
+            program = self._program(arguments, forms, target)
+            return program.trace.result(program.run_on_device(arguments, device))
+        # Without arrays, only this path can tell a call from within another trace.
+        key = self._shortcuts().key(*args, **kwargs) if arguments.has_arrays() else None
+        program = self._program(arguments, forms, target)
+        inputs, outputs = program.run_on_host(arguments, forms, device)
+        # Another thread may have changed a container meanwhile.
+        if key and key == self._shortcuts().key(*args, **kwargs):
+            self._add_shortcut(key, Items(args, kwargs), program, inputs, outputs)
+        return program.trace.result(outputs)
+
+    def _program(self, arguments: Arguments, forms: tuple[Form, ...], target: str) -> Program:
+        key = tuple(arguments.trees.items()), forms, target
+        if (program := self._programs.get(key)) and not program.may_be_tuned:
+            return program
+        # One lock for all compiling, which a fork waits for.
+        with llvm.lock:
+            if key not in self._programs:
+                self._make_room()
+                trace = Trace(self._apply, arguments, forms)
+                self._programs[key] = Program(trace, target, self._name)
+            elif self._programs[key].may_be_tuned:
+                self._programs[key] = self._programs[key].with_latest_tuning()
+            return self._programs[key]
+
+    def _make_room(self) -> None:
+        if len(self._programs) == MANY_PROGRAMS:
+            place = here()
+            text = (
+                f"'{self._name}' has been compiled for {MANY_PROGRAMS} kinds of call. List sizes "
+                "that vary in dynamic=, and pass numbers that vary as NumPy floats or 0-d arrays."
+            )
+            warnings.warn_explicit(text, RuntimeWarning, place.file, place.line)
+        if len(self._programs) == MAX_PROGRAMS:
+            del self._programs[next(iter(self._programs))]
+            self._shortcuts().clear()
+
+    def _shortcuts(self) -> Dispatcher:
+        if self._dispatcher is None:
+            with llvm.lock, cached_runtime():
+                self._dispatcher = self._dispatcher or Dispatcher(self._call)
+                self.__call__ = self._dispatcher.call
+        return self._dispatcher
+
+    def _add_shortcut(
+        self, key: bytes, items: Items, program: Program, inputs: list[Any], outputs: list[Any]
+    ) -> None:
+        trace, entry = program.trace, program.module.entry_func
+        address = native_address(entry)
+        if address is None or not all(map(_has_exact_key, items.all)):
+            return
+        # Keywords come in any order, so the numbers of the arguments are bound like the arguments.
+        order: list[int] = []
+        named = dict(zip(items.keywords, count(items.positional)))
+        flatten(self._bind(range(items.positional), named), order)
+        leaves = [leaf for number in order for leaf in items.leaves(number)]
+        numbers = [leaf for leaf in leaves if _is_input(items.all[leaf])]
+        if len(numbers) < sum(map(_is_input, items.all)):
+            return  # One is the key of a dict.
+        result: Any = ALL_OUTPUTS if trace.returns_flat_tuple else trace.result
+        cells = list(starmap(Passed, zip_longest(inputs, numbers)))
+        self._shortcuts().add(
+            key, items, (address, entry), cells, outputs, result if trace.tree else ONLY_OUTPUT
+        )
+
+
+def _on_tuning_results() -> None:
+    """Have each function look for results of its own at its next call."""
+    with llvm.lock:
+        for function in _ALL:
+            for program in function._programs.values():
+                program.may_be_tuned = True
+            if function._dispatcher:
+                function._dispatcher.clear()
+
+
+records.listeners.append(_on_tuning_results)
+
+
+def _is_input(item: Any) -> bool:
+    return is_array(item) or is_scalar(item)
+
+
+def _has_exact_key(item: Any) -> bool:
+    """Whether the native key of an item tells all that matters about it."""
+    if type(item) is np.ndarray:
+        return bool(item.flags.aligned and item.dtype.isnative)
+    return type(item) in (NDArray, *SCALAR_TYPES, *CONTAINER_TYPES) or _is_fixed(item)
+
+
+def _is_fixed(item: Any) -> bool:
+    if isinstance(item, tuple):
+        return all(map(_is_fixed, item))
+    return not (_is_input(item) or isinstance(item, list | dict))
