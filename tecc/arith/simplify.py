@@ -82,7 +82,8 @@ def _run(expr: Expr, facts: Facts) -> Expr | Poly:
         return done[expr]
     # The copies of an unrolled loop share all that does not depend on its variable.
     outer, var = facts.widened or (None, None)
-    for node in postorder((expr,), done, outer and (lambda node: var in node.vars)):
+    enter = (lambda node: var in node.vars) if outer else None
+    for node in postorder((expr,), done, enter):
         if outer and var not in node.vars:
             done[node] = _run(node, outer)
             continue

@@ -7,7 +7,7 @@ block. Both sizes come from a search, one axis at a time, over an estimate of th
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Final, NamedTuple
 
 from tecc.autoschedule.choices import Choices
@@ -64,15 +64,16 @@ class Planner:
     def _is_packed_once(self, work: Work) -> bool:
         """Whether a packed operand is at hand, and small enough, before a task's first block."""
         tile = self.tiles[work]
-        made = {x.buffer for member in self.group.members for x in member.stage.op.outputs}
-        return not tile.depth and all(x.buffer not in made for x in packed_loads(work, tile.kept))
+        return not (tile.depth or self.group.makes_any(packed_loads(work, tile.kept)))
 
-    def _root_axes(self, works: list[Work], which: Callable[[Tile], object]) -> set[Axis]:
+    def _root_axes(
+        self, works: list[Work], which: Callable[[Tile], Collection[Axis | None]]
+    ) -> set[Axis]:
         return {
             window.axis
             for work in works
             for axis, window in self.group.windows[work].items()
-            if axis in which(self.tiles[work])  # type: ignore[operator]
+            if axis in which(self.tiles[work])
         }
 
     def _units(self) -> dict[Axis, int]:

@@ -11,10 +11,9 @@ from tecc.autoschedule.groups import Group
 from tecc.autoschedule.loops import build_loops
 from tecc.autoschedule.reshaping import reshape_reduction
 from tecc.autoschedule.tiles import Tile, tiles_for
-from tecc.autoschedule.work import Work, stored_work
+from tecc.autoschedule.work import Work, needed_whole, stored_work
 from tecc.ir.expr import Buffer, Load
 from tecc.ir.walk import loads_in
-from tecc.lang.tensor import ComputeOp
 from tecc.schedule.schedule import Schedule
 from tecc.target import Target
 
@@ -53,8 +52,7 @@ def _fuse(
     schedule: Schedule, works: list[Work], tiles: dict[Work, Tile], target: Target, choices: Choices
 ) -> list[Group]:
     """Let each stage join the group of its consumers, if that is estimated to be faster."""
-    opaque = [stage.op for stage in schedule.stages if not isinstance(stage.op, ComputeOp)]
-    needed_whole = {schedule[tensor] for op in opaque for tensor in op.input_tensors}
+    whole = needed_whole(schedule)
     reads: defaultdict[Buffer, list[tuple[Work, Load]]] = defaultdict(list)
     root_of: dict[Work, Work] = {}
     plans: dict[Work, tuple[Group, float]] = {}
@@ -66,8 +64,7 @@ def _fuse(
         uses = [use for tensor in work.stage.op.outputs for use in reads[tensor.buffer]]
         roots = {root_of[reader] for reader, _ in uses}
         options = [timed(Group.of(work))]
-        is_free = not (work.stage.is_output or work.stage in needed_whole or work.is_step)
-        if is_free and len(roots) == 1:
+        if work.stage not in whole and not work.is_step and len(roots) == 1:
             group, cycles = plans[roots.pop()]
             if not group.root.is_step and len(group.members) < _MOST_MEMBERS:
                 joined = timed(group.joined_by(work, uses))

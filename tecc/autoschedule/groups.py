@@ -45,6 +45,10 @@ class Group(NamedTuple):
     def members(self) -> list[Work]:
         return list(self.windows)[1:]
 
+    def makes_any(self, reads: Iterable[Load]) -> bool:
+        made = {x.buffer for member in self.members for x in member.stage.op.outputs}
+        return any(read.buffer in made for read in reads)
+
     def joined_by(self, work: Work, reads: Iterable[tuple[Work, Load]]) -> Group:
         """Return the group with one more member, given all the reads of that member."""
         found: dict[Axis, list[Window | None]] = {axis: [] for axis in work.data}

@@ -9,7 +9,7 @@ from typing import Final
 
 from tecc.arith.facts import Facts
 from tecc.arith.simplify import simplify
-from tecc.autoschedule.work import Work
+from tecc.autoschedule.work import Work, needed_whole
 from tecc.ir.expr import Buffer, Expr
 from tecc.ir.walk import loads_in, postorder, substituter
 from tecc.lang.tensor import ComputeOp
@@ -35,18 +35,15 @@ _Read = tuple[_Reader, tuple[Expr, ...]]
 def inline_cheap_stages(schedule: Schedule) -> None:
     """Consumers go first, so that each stage knows how often it would really be evaluated."""
     reads: defaultdict[Buffer, dict[_Read, None]] = defaultdict(dict)
-    needed_whole = set()
-    facts = Facts()
+    whole, facts = needed_whole(schedule), Facts()
     for stage in reversed(schedule.stages):
         if not isinstance(stage.op, ComputeOp):
-            needed_whole.update(schedule[tensor] for tensor in stage.op.input_tensors)
             continue
         work = Work(stage, stage.body())
         exprs, own = work.body.exprs(), [axis.symbol for axis in stage.op.axis]
         nodes = len(postorder(exprs))
         uses = {read: None for tensor in stage.op.outputs for read in reads[tensor.buffer]}
-        is_free = not (stage.is_output or stage in needed_whole or work.reduced)
-        if is_free and _is_worth_inlining(work, nodes, uses):
+        if stage not in whole and not work.reduced and _is_worth_inlining(work, nodes, uses):
             stage.compute_inline()
         else:
             uses = {(_Reader(work.points, 0), tuple(own)): None}

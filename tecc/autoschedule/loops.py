@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
-from typing import Final
+from collections.abc import Callable, Mapping
+from typing import Any, Final
 
-from tecc.autoschedule.blocks import smallest_task, Blocks
+from tecc.autoschedule.blocks import Blocks, smallest_task
 from tecc.autoschedule.groups import Group
 from tecc.autoschedule.tiles import Tile, packed_loads
-from tecc.autoschedule.work import Sizes, Work, stored_work
+from tecc.autoschedule.work import Sizes, Work
 from tecc.ir.expr import Load
 from tecc.lang.axis import Axis
 from tecc.lowering.overhang import MOST_WASTE
@@ -32,36 +32,36 @@ def build_loops(
     target: Target,
 ) -> None:
     root, stage = group.root, group.root.stage
-    if not (group.members or root.reduced) and root.is_one_run(root.data, root.loads):
-        if tiles[root].along:
-            return _build_flat_loop(root, tiles[root], blocks, target)
+    is_map = tiles[root].along and not (group.members or root.reduced)
+    if is_map and root.is_one_run(root.data, root.loads):
+        _build_flat_loop(root, tiles[root], blocks, target)
+        return
     inner = {axis: axis for axis in root.data}
     tasks = _cut(stage, inner, blocks.task)
     steps = _cut(stage, inner, blocks.block)
     _reorder(stage, [*tasks, *steps, *inner.values(), *root.reduced])
-    needs_site = group.members or tiles[root].is_packed
-    task = stage.fuse(*tasks) if len(tasks) > 1 or (needs_site and not tasks) else None
-    task = tasks[0] if len(tasks) == 1 else task
-    if blocks.is_parallel:
+    task = tasks[0] if len(tasks) == 1 else None
+    if len(tasks) > 1 or (not tasks and (group.members or tiles[root].is_packed)):
+        task = stage.fuse(*tasks)  # With no loops to fuse, this adds one to attach stages to.
+    if task is not None and blocks.is_parallel:
         stage.parallel(task)
     block = steps[-1] if steps else task
     sizes = {**root.sizes, **blocks.task, **blocks.block}
     cut = {*blocks.task, *blocks.block}
-    made = {x.buffer for member in group.members for x in member.stage.op.outputs}
     for work, windows in group.windows.items():
-        tile = tiles[work]
         if work is not root:
+            assert block is not None
             work.stage.compute_at(stage, block)
         own_cuts = {axis for axis, window in windows.items() if window.axis in cut}
         loops = inner if work is root else {axis: axis for axis in work.data}
-        nest = _Nest(work, tile, loops, group.region(work, sizes), own_cuts)
-        reads_member = tile.is_packed and any(x.buffer in made for x in nest.packed)
+        nest = _Nest(work, tiles[work], loops, group.region(work, sizes), own_cuts)
         depth_loop = nest.build()
-        if tile.is_packed:
-            site = (
-                (work.stage, depth_loop) if tile.depth else (stage, block if reads_member else task)
-            )
-            _pack(schedule, nest, site)
+        if nest.packed and depth_loop is not None:
+            _pack(schedule, nest, work.stage, depth_loop)
+        elif nest.packed:
+            site = block if group.makes_any(nest.packed) else task
+            assert site is not None
+            _pack(schedule, nest, stage, site)
 
 
 def _build_flat_loop(work: Work, tile: Tile, blocks: Blocks, target: Target) -> None:
@@ -120,9 +120,7 @@ class _Nest:
             outer, loops[work.reduced[0]] = stage.split(work.reduced[0], factor=tile.depth)
             depth = [outer]
         vector_tiles, vectors = self._vector_loops()
-        row_tiles, rows = [], []
-        if tile.across in loops and tile.rows > 1:
-            row_tiles, rows = self._split(loops.pop(tile.across), tile.rows, (tile.across,))
+        row_tiles, rows = self._row_loops()
         kept = [loops[axis] for axis in work.data if axis in loops and axis in tile.kept]
         passing = [loops[axis] for axis in work.data if axis in loops and axis not in tile.kept]
         steps = self._reduction_loops()
@@ -151,12 +149,6 @@ class _Nest:
     def _is_constant(self, axes: tuple[Axis, ...]) -> bool:
         return all(self.work.is_fixed(axis) for axis in axes)
 
-    def _split(
-        self, loop: Axis, size: int, axes: tuple[Axis, ...]
-    ) -> tuple[list[Axis], list[Axis]]:
-        outer, inner = self.stage.split(loop, factor=size)
-        return [outer], [inner]
-
     def _fused(self, axes: tuple[Axis, ...]) -> Axis:
         loops = [self.loops.pop(axis) for axis in axes]
         if len(loops) == 1:
@@ -167,18 +159,25 @@ class _Nest:
             self.stage.reorder(*(x for x in between if x not in set(loops)), *loops)
         return self.stage.fuse(*loops)
 
+    def _row_loops(self) -> tuple[list[Axis], list[Axis]]:
+        tile = self.tile
+        if tile.across not in self.loops or tile.rows == 1:
+            return [], []
+        outer, inner = self.stage.split(self.loops.pop(tile.across), factor=tile.rows)
+        return [outer], [inner]
+
     def _vector_loops(self) -> tuple[list[Axis], list[Axis]]:
         tile = self.tile
         if not tile.along:
             return [], []
         length = self.work.count(tile.along, self.region if len(tile.along) > 1 else None)
-        outer, inner = self._split(self._fused(tile.along), tile.width, tile.along)
+        outer, inner = self.stage.split(self._fused(tile.along), factor=tile.width)
         spare = -length % tile.width
         has_edge = self._is_constant(tile.along) and spare > length * MOST_WASTE
         # An edge tile can leave out its spare vectors only if each is a statement of its own.
         if has_edge and spare >= tile.lanes and not tile.along[0].is_reduction:
-            inner = list(self.stage.split(inner[0], factor=tile.lanes))
-        return outer, inner
+            return [outer], list(self.stage.split(inner, factor=tile.lanes))
+        return [outer], [inner]
 
     def _reduction_loops(self) -> list[Axis]:
         work = self.work
@@ -208,7 +207,7 @@ class _Nest:
         return short
 
 
-def _pack(schedule: Schedule, nest: _Nest, site: tuple[Stage, Axis]) -> None:
+def _pack(schedule: Schedule, nest: _Nest, host: Stage, site: Axis) -> None:
     work, tile = nest.work, nest.tile
     along = set(tile.along)
     axes = [x for x in work.data if x in tile.kept and x not in along]
@@ -219,12 +218,12 @@ def _pack(schedule: Schedule, nest: _Nest, site: tuple[Stage, Axis]) -> None:
         stage.transform_layout(_panels(len(axes), tile.width))
     elif steps:
         stage.storage_align(stage.op.axis[len(axes) + len(steps) - 1], tile.lanes, 0)
-    stage.compute_at(*site)
+    stage.compute_at(host, site)
     copy = Work(stage, Inliner(schedule.stages).inline(stage.body(), stage.op.origin))
     _build_copy(copy, tile, len(tile.along))
 
 
-def _panels(position: int, width: int) -> object:
+def _panels(position: int, width: int) -> Callable[..., list[Any]]:
     return lambda *x: [*x[:position], x[-1] // width, *x[position:-1], x[-1] % width]
 
 

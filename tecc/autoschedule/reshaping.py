@@ -8,7 +8,7 @@ from typing import Final
 from tecc.autoschedule.blocks import smallest_task
 from tecc.autoschedule.choices import Choices
 from tecc.autoschedule.tiles import Tile, packed_loads, tiles_for
-from tecc.autoschedule.work import Work
+from tecc.autoschedule.work import Work, needed_whole
 from tecc.lang.axis import Axis
 from tecc.schedule.schedule import Schedule
 from tecc.target import Target
@@ -37,9 +37,7 @@ def reshape_reduction(
     if last := _moved_last(work, tile):
         work.stage.reorder(*(axis for axis in work.data if axis is not last[0]), *last)
         schedule.cache_write(list(work.stage.op.outputs), "global")
-        opaque = (x.op for x in schedule.stages if not hasattr(x.op, "definition"))
-        is_read_whole = any(work.stage is schedule[x] for op in opaque for x in op.input_tensors)
-        if not (work.stage.is_output or is_read_whole):
+        if work.stage not in needed_whole(schedule):
             work.stage.compute_inline()
     return len(schedule.steps) > steps
 

@@ -152,7 +152,7 @@ class Work:
         return self._strides[read, axis]
 
     def stride(self, read: Load, axis: Axis) -> int:
-        """As `slope`, in elements, for neighbouring lanes of a vector that starts at a round place."""
+        """As `slope`, in elements, between the lanes of a vector that starts at a round place."""
         slope = self.slope(read, axis)
         if slope is None:
             start, lane = Var("start", INDEX), Var("lane", INDEX)
@@ -184,6 +184,13 @@ def step_stages(schedule: Schedule) -> set[Stage]:
     """Return the stages that run once for each row of a scan."""
     scans = [stage.op for stage in schedule.stages if isinstance(stage.op, ScanOp)]
     return {schedule[member] for scan in scans for member in scan.step}
+
+
+def needed_whole(schedule: Schedule) -> set[Stage]:
+    """Return the stages that must be stored whole: outputs, and what externs and scans read."""
+    opaque = [stage.op for stage in schedule.stages if not isinstance(stage.op, ComputeOp)]
+    read = {schedule[tensor] for op in opaque for tensor in op.input_tensors}
+    return read | {stage for stage in schedule.stages if stage.is_output}
 
 
 def stored_work(schedule: Schedule) -> list[Work]:

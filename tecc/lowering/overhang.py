@@ -82,7 +82,7 @@ def _room(guard: Expr, loops: Sequence[Loop], facts: Facts) -> tuple[Poly, list[
     """Write a guard as `sum(step * var) <= room` over `loops`, if little lies beyond it."""
     match None if guard.reads else inequalities(guard):
         case [room] if facts.is_exact(room):
-            steps, length = [], 1
+            steps, length = list[int](), 1
             for loop in loops:
                 line = room.linear_in(loop.var)
                 if line is None or (line[0].constant or 0) >= 0:

@@ -35,7 +35,7 @@ def tidy(stmt: Stmt, facts: Facts) -> Stmt:
 
 
 def _without_repeats(condition: Expr, facts: Facts) -> Expr:
-    """Drop the last part of a condition if the rest implies it, as happens in a split of a split."""
+    """Drop the last part of a condition if the rest implies it, as in a split of a split."""
     match condition:
         case Binary(Op.AND, rest, last) if facts.assuming(rest).holds(last):
             return rest

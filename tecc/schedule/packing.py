@@ -27,9 +27,8 @@ def parts_within(body: Body, axes: frozenset[Var]) -> list[Expr]:
     for node in postorder(body.values, enter=lambda node: node.reads):
         # These may fail or have effects, so they must happen just when the body says.
         is_gather = isinstance(node, Load) and any(operand.reads for operand in node.operands)
-        if is_gather or isinstance(node, Fault | ExternCall | Address):
-            pinned.add(node)
-        elif not pinned.isdisjoint(node.operands):
+        is_pinned = is_gather or isinstance(node, Fault | ExternCall | Address)
+        if is_pinned or not pinned.isdisjoint(node.operands):
             pinned.add(node)
     if body.reduction and body.reduction.fuses_product:
         pinned.add(body.values[0])  # Storing the product would round it.

@@ -32,7 +32,7 @@ def as_python(outputs: Sequence[Operation], stages: Sequence[Stage], steps: Sequ
     for step in steps:
         writer.step(step)
     header = f"def schedule({', '.join([*results, *writer.parameters])}):"
-    return "\n    ".join([header, *writer.lines, "return s\n"])
+    return "\n    ".join([header, *writer.lines, "return s"])
 
 
 def _flat(value: Any) -> Iterable[Any]:

@@ -1,0 +1,163 @@
+"""Automatic schedules for the CPU, at sizes that need tiles, packing, blocks and threads."""
+
+import numpy as np
+import pytest
+
+import tecc
+from tecc import ops
+from tecc.autoschedule.auto import schedule_for
+from tecc.autoschedule.choices import Choices
+from tecc.ir.stmt import Allocate, For, LoopKind
+from tests.export.programs import ARM
+from tests.properties.automatic import replayed
+from tests.support import assert_same, like, lowered, numbers, refused, run
+
+AVX2, AVX512 = "llvm -mcpu=x86-64-v3", "llvm -mcpu=x86-64-v4"
+
+
+def convolved(x, w, stride):
+    wide = np.pad(x, [(0, 0), (0, 0), (1, 1), (1, 1)])
+    patches = np.lib.stride_tricks.sliding_window_view(wide, (3, 3), (2, 3))
+    return np.maximum(np.einsum("ncijrs,ocrs->noij", patches[:, :, ::stride, ::stride], w), 0)
+
+
+def blurred(x):
+    rows = x[:, :-2] + 2 * x[:, 1:-1] + x[:, 2:]
+    return rows[:-2] + 2 * rows[1:-1] + rows[2:]
+
+
+def both(formula):
+    """For a formula that takes `tecc.ops` or NumPy as its first argument."""
+    return (lambda *x: formula(ops, *x)), (lambda *x: formula(np, *x))
+
+
+PROBLEMS = {
+    "product": ([(101, 300), (300, 203)], *both(lambda xp, a, b: a @ b)),
+    "both transposed": ([(300, 101), (203, 300)], *both(lambda xp, a, b: a.T @ b.T)),
+    "deep product": ([(50, 9001), (9001, 70)], *both(lambda xp, a, b: a @ b)),
+    "vector by matrix": ([(1, 700), (700, 1003)], *both(lambda xp, a, b: a @ b)),
+    "matrix by vector": ([(1003, 700), (700,)], *both(lambda xp, a, b: a @ b)),
+    "two products": (
+        [(3, 70, 33), (33, 90), (90, 17)],
+        *both(lambda xp, x, a, b: xp.maximum(x @ a, 0) @ b),
+    ),
+    "min-plus": ([(67, 90), (90, 75)], *both(lambda xp, a, b: xp.min(a[:, :, None] + b, 1))),
+    "convolution": (
+        [(2, 19, 14, 14), (40, 19, 3, 3)],
+        lambda x, w: ops.relu(ops.conv2d(x, w, padding=1)),
+        lambda x, w: convolved(x, w, 1),
+    ),
+    "strided convolution": (
+        [(1, 64, 13, 13), (70, 64, 3, 3)],
+        lambda x, w: ops.relu(ops.conv2d(x, w, stride=2, padding=1)),
+        lambda x, w: convolved(x, w, 2),
+    ),
+    "blur": ([(300, 1003)], blurred, blurred),
+    "transpose": ([(301, 203)], *both(lambda xp, a: a.T + 1)),
+    "total": ([(500, 1003)], *both(lambda xp, a: xp.sum(a, keepdims=True))),
+    "column maxima": ([(5000, 37)], *both(lambda xp, a: xp.max(a, 0, initial=-9))),
+    "centred rows": ([(300, 203)], *both(lambda xp, a: a - xp.sum(a, 1, keepdims=True))),
+}
+
+
+def declared(name):
+    shapes, formula, _ = PROBLEMS[name]
+    inputs = {like(x := numbers(*shape), f"x{i}"): x for i, shape in enumerate(shapes)}
+    return inputs, formula(*inputs)
+
+
+@pytest.mark.parametrize("name", PROBLEMS)
+def test_results_are_exact_on_this_cpu(name):
+    inputs, y = declared(name)
+    got = run(replayed(tecc.auto_schedule(y, "llvm -num-cores=4")), inputs, y)
+    np.testing.assert_array_equal(got, PROBLEMS[name][2](*inputs.values()))
+
+
+@pytest.mark.parametrize("planned_for", [AVX512, ARM], ids=["AVX-512", "NEON"])
+@pytest.mark.parametrize("name", ["product", "convolution", "strided convolution", "transpose"])
+def test_a_plan_for_another_cpu_builds_there_and_is_right_here(name, planned_for):
+    inputs, y = declared(name)
+    s = tecc.auto_schedule(y, planned_for)
+    source = tecc.build(s, [*inputs, y], planned_for).get_source()
+    assert f"<{tecc.target_info(planned_for).vector_bits // 32} x float>" in source
+    np.testing.assert_array_equal(run(s, inputs, y), PROBLEMS[name][2](*inputs.values()))
+
+
+def attention(length):
+    q, k, v = (tecc.placeholder((3, length, 24), name=name) for name in "qkv")
+    return [q, k, v, ops.scaled_dot_product_attention(q, k, v)]
+
+
+def product(m, n, k):
+    a, b = tecc.placeholder((m, k), name="a"), tecc.placeholder((k, n), name="b")
+    return [a, b, a @ b]
+
+
+@pytest.mark.parametrize("declare", [attention, lambda n: product(n, tecc.var("m"), n)])
+def test_symbolic_sizes(declare):
+    args = declare(tecc.var("n"))
+    assert tecc.check(tecc.auto_schedule(args[-1]), args) >= 8
+
+
+def loop_kinds(args, target):
+    s = tecc.auto_schedule(args[-1], target)
+    return {loop.kind for loop in lowered(s, args, For, target=target)}
+
+
+def test_only_enough_work_gets_threads():
+    assert LoopKind.PARALLEL not in loop_kinds(product(16, 16, 16), AVX2)
+    assert LoopKind.PARALLEL in loop_kinds(product(256, 256, 256), AVX2)
+    assert LoopKind.PARALLEL not in loop_kinds(product(256, 256, 256), f"{AVX2} -num-cores=1")
+    x = tecc.placeholder((1 << 20,), name="x")
+    assert LoopKind.PARALLEL in loop_kinds([x, ops.sum(x)], AVX2)
+
+
+@pytest.mark.parametrize("target", [AVX2, AVX512, ARM])
+def test_attention_never_stores_the_scores_of_a_whole_head(target):
+    args = attention(512)
+    stored = lowered(tecc.auto_schedule(args[-1], target), args, Allocate, target=target)
+    assert 0 < max(allocation.size.value for allocation in stored) <= 512 * 512 // 4
+
+
+@pytest.mark.parametrize("target", [AVX2, AVX512, ARM])
+def test_a_register_tile_fills_most_of_the_registers(target):
+    machine, args = tecc.target_info(target), product(960, 960, 960)
+    stored = lowered(tecc.auto_schedule(args[-1], target), args, Allocate, target=target)
+    accumulators = min(allocation.size.value for allocation in stored) * 32 // machine.vector_bits
+    assert machine.vector_registers / 2 <= accumulators < machine.vector_registers
+
+
+def test_names_and_tags_change_nothing():
+    def steps(name, tag):
+        a, b, _ = product(100, 200, 300)
+        k = tecc.reduce_axis((0, 300), name="k")
+        c = tecc.compute((100, 200), lambda i, j: tecc.sum(a[i, k] * b[k, j], axis=k), name, tag)
+        return tecc.auto_schedule(c).as_python().replace(name, "result")
+
+    assert steps("matmul", "gemm") == steps("softmax", "injective")
+
+
+def test_a_long_chain_with_shared_reads_does_not_blow_up():
+    x = numbers(200, dtype="int32")
+    y, expected = (first := like(x)), x
+    for _ in range(40):
+        y, expected = y[1:] + y[:-1], expected[1:] + expected[:-1]
+    s = tecc.auto_schedule(y)
+    assert len(str(tecc.lower(s, [first, y]))) < 100_000
+    assert_same(run(s, {first: x}, y), expected)
+
+
+def test_overrides_change_the_schedule_and_keep_the_result():
+    inputs, y = declared("two products")
+    machine, first = tecc.target_info("llvm -num-cores=2"), Choices()
+    plain = schedule_for(y, machine, first).as_python()
+    s = schedule_for(y, machine, Choices(dict.fromkeys(first.asked, 1)))
+    assert s.as_python() != plain
+    np.testing.assert_array_equal(run(s, inputs, y), PROBLEMS["two products"][2](*inputs.values()))
+
+
+def test_mistakes():
+    with refused(tecc.TeccError, "auto_schedule"):
+        tecc.auto_schedule(np.ones(3))
+    with refused(tecc.BuildError, "-num-cores cannot be '0'"):
+        tecc.auto_schedule(product(2, 2, 2)[-1], "llvm -num-cores=0")

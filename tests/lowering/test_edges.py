@@ -1,0 +1,63 @@
+"""Register tiles that hang over an edge, and strided loads that become shuffles."""
+
+import numpy as np
+import pytest
+
+import tecc
+from tecc.ir.stmt import For
+from tests.support import CPUS, assert_same, like, lowered, numbers, run, vectorize
+
+
+def tiled_product(m, n):
+    A, B = tecc.placeholder((m, 9), name="A"), tecc.placeholder((9, n), name="B")
+    k = tecc.reduce_axis((0, 9), name="k")
+    C = tecc.compute((m, n), lambda i, j: tecc.sum(A[i, k] * B[k, j], axis=k), name="C")
+    s = tecc.create_schedule(C)
+    io, jo, ii, ji = s[C].tile(*C.op.axis, 4, 16)
+    s[C].reorder(io, jo, k, ii, ji)
+    s[C].unroll(ii)
+    s[C].vectorize(ji)
+    return s, [A, B, C]
+
+
+def reduction_loops(m, n):
+    return sum(loop.var.name == "k" for loop in lowered(*tiled_product(m, n), For))
+
+
+def test_an_edge_gets_its_own_loop_only_where_a_whole_tile_would_waste_much():
+    assert reduction_loops(1001, 16) == 1
+    assert reduction_loops(9, 16) == 2
+
+
+@pytest.mark.parametrize("cpu", CPUS)
+@pytest.mark.parametrize("is_symbolic", [False, True])
+def test_spare_rows_and_lanes_touch_nothing(cpu, is_symbolic):
+    a, b = numbers(65, 9), numbers(9, 257)
+    s, (A, B, C) = tiled_product(*((tecc.var("m"), tecc.var("n")) if is_symbolic else (65, 257)))
+    assert_same(run(s, {A: a, B: b}, C, cpu) + 0, a @ b + 0)
+
+
+@pytest.mark.parametrize("cpu", CPUS)
+@pytest.mark.parametrize("step", [2, 3, 4])
+def test_a_short_stride_is_read_whole_but_not_past_the_end(cpu, step):
+    x = numbers(47 * step + 1)
+    X = like(x)
+    y = tecc.compute((48,), lambda i: X[i * step], name="y")
+    s = tecc.create_schedule(y)
+    vectorize(s[y], 16)
+    assert "shuffle" in str(tecc.lower(s, [X, y]))
+    assert_same(run(s, {X: x}, y, cpu), x[::step].copy())
+
+
+@pytest.mark.parametrize("cpu", CPUS)
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int8"])
+def test_a_square_is_transposed_in_registers(cpu, dtype):
+    x = numbers(19, 27, dtype=dtype)
+    X = like(x)
+    y = tecc.compute((27, 19), lambda i, j: X[j, i], name="y")
+    s = tecc.create_schedule(y)
+    _, _, row, lane = s[y].tile(*y.op.axis, 8, 8)
+    s[y].unroll(row)
+    s[y].vectorize(lane)
+    assert "shuffle" in str(tecc.lower(s, [X, y]))
+    assert_same(run(s, {X: x}, y, cpu), np.ascontiguousarray(x.T))
