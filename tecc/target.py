@@ -26,6 +26,9 @@ class Target(NamedTuple):
     """The caches that each core has to itself."""
     handoff_cycles: int = 4000
     """What it takes to share a loop among the cores. The last four guide only `auto_schedule`."""
+    group_threads: int = 0
+    shared_bytes: int = 0
+    """What `auto_schedule` may give one OpenCL work-group. For a 0 here or in `cores`, it asks."""
 
     @property
     def is_gpu(self) -> bool:

@@ -15,7 +15,13 @@ from tecc.target import Target
 
 GENERIC_CPU: Final = Target("llvm")
 """What `lower` shows when it gets no target: wide vectors with masks, whatever this machine is."""
-OPENCL: Final = Target("opencl", vector_bits=128, masked_bits=frozenset())
+OPENCL: Final = Target("opencl", vector_bits=128, masked_bits=frozenset(), cores=0)
+_DEVICE_OPTIONS: Final = {
+    "-num-cores": ("cores", 1 << 12),
+    "-group-threads": ("group_threads", 1 << 12),
+    "-shared-bytes": ("shared_bytes", 1 << 20),
+}
+"""The field that each option of "opencl" sets, and its largest value."""
 
 _V2: Final = ("cx16", "popcnt", "sse3", "ssse3", "sse4.1", "sse4.2")
 _V3: Final = (*_V2, "avx", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe")
@@ -69,23 +75,33 @@ def _parse(spec: str) -> tuple[Target, ...]:
             f"{kind!r} is not a target", 'use "llvm" for the CPU or "opencl" for a GPU'
         )
     settings = dict(option.partition("=")[::2] for option in options)
-    allowed = ["-mcpu", "-mtriple", "-num-cores"] if kind == "llvm" else []
+    allowed = ["-mcpu", "-mtriple", "-num-cores"] if kind == "llvm" else list(_DEVICE_OPTIONS)
     for option in settings.keys() - allowed:
-        remedy = f"use {', '.join(allowed)}" if allowed else "leave it out"
+        remedy = f"use {', '.join(allowed)}"
         raise BuildError(f"the target {kind!r} has no option {option!r}", remedy)
     if kind == "opencl":
-        return (OPENCL,)
+        return (_device(settings),)
     triple = _triple(settings["-mtriple"]) if "-mtriple" in settings else llvm.host()[0]
     names = settings.get("-mcpu", "generic" if "-mtriple" in settings else "native")
     cpus = dict.fromkeys(_cpu(triple, name) for name in names.split(","))
     if "-num-cores" in settings:
-        cpus = dict.fromkeys(cpu._replace(cores=_cores(settings["-num-cores"])) for cpu in cpus)
+        cores = _count("-num-cores", settings["-num-cores"], MAX_THREADS)
+        cpus = dict.fromkeys(cpu._replace(cores=cores) for cpu in cpus)
     return tuple(sorted(cpus, key=lambda cpu: -len(needed_features(cpu))))
 
 
-def _cores(spelled: str) -> int:
-    if not (re.fullmatch(r"[1-9][0-9]{0,3}", spelled) and int(spelled) <= MAX_THREADS):
-        raise BuildError(f"-num-cores cannot be {spelled!r}", f"use 1 to {MAX_THREADS}")
+def _device(settings: dict[str, str]) -> Target:
+    stated: dict[str, Any] = {
+        field: _count(option, settings[option], most)
+        for option, (field, most) in _DEVICE_OPTIONS.items()
+        if option in settings
+    }
+    return OPENCL._replace(**stated)
+
+
+def _count(option: str, spelled: str, most: int) -> int:
+    if not (re.fullmatch(r"[1-9][0-9]{0,8}", spelled) and int(spelled) <= most):
+        raise BuildError(f"{option} cannot be {spelled!r}", f"use 1 to {most}")
     return int(spelled)
 
 

@@ -72,6 +72,26 @@ def device_count() -> int:
         return len(_driver().devices)
 
 
+class Limits(NamedTuple):
+    """How many work-groups a device runs side by side, and what each may use."""
+
+    compute_units: int
+    threads: int
+    shared_bytes: int
+
+
+def device_limits() -> list[Limits]:
+    with _opening:
+        return [
+            Limits(
+                device.max_compute_units,
+                min(device.max_work_group_size, *device.max_work_item_sizes[:2]),
+                device.local_mem_size,
+            )
+            for device in _driver().devices
+        ]
+
+
 def queue(device_id: int) -> Queue:
     """Return the one command queue of a device."""
     count = device_count()

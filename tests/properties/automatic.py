@@ -24,6 +24,8 @@ def for_a_tiny_machine(outputs, target, seed):
         l1_bytes=rng.choice([16, 128]),
         l2_bytes=rng.choice([256, 1024, 8192]),
         handoff_cycles=rng.choice([1, 30]),
+        group_threads=rng.choice([1, 4, 8, 64]),
+        shared_bytes=rng.choice([128, 1024, 16384]),
     )
     return schedule_for(outputs, machine, _RandomChoices(rng))
 
