@@ -15,7 +15,7 @@ from tecc.model.dynamic import Dynamic
 from tecc.model.layouts import Layout, layout_of
 from tecc.model.trees import Tree, flatten
 from tecc.runtime.device import Device
-from tecc.runtime.dlpack import OPENCL
+from tecc.runtime.dlpack import OPENCL, as_numpy
 from tecc.runtime.ndarray import NDArray
 
 
@@ -129,7 +129,7 @@ def _as_numpy(name: str, leaf: Any) -> Array:
     if isinstance(leaf, np.ma.MaskedArray):
         raise ArgumentError(f"'{name}' has a mask, which would be lost", "pass its .filled(...)")
     try:
-        return np.asarray(leaf) if isinstance(leaf, np.ndarray) else np.from_dlpack(leaf)
+        return np.asarray(leaf) if isinstance(leaf, np.ndarray) else as_numpy(leaf)
     except (BufferError, RuntimeError) as error:
         problem = f"'{name}' cannot be shared through DLPack: {error}"
         raise ArgumentError(problem, "pass a NumPy array or a tecc.nd array") from None

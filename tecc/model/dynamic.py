@@ -12,7 +12,7 @@ _FORMS: Final = 'write dynamic={"x": 0}, {"x": [0, 1]}, {"x": {0: "n"}, "y": {0:
 
 class Dynamic:
     def __init__(self, spec: Any, parameters: Sequence[str]) -> None:
-        self._is_all = spec is True
+        self.spec = spec
         self._wanted: dict[str, Mapping[int, str | None]] = {}
         if spec is None or isinstance(spec, bool):
             return
@@ -29,7 +29,9 @@ class Dynamic:
         """Put a name in place of each symbolic size of an array that is passed for a parameter."""
         result: list[int | str] = list(shape)
         rank = len(shape)
-        wanted = dict.fromkeys(range(rank)) if self._is_all else self._wanted.get(parameter, {})
+        wanted = (
+            dict.fromkeys(range(rank)) if self.spec is True else self._wanted.get(parameter, {})
+        )
         for dimension, name in wanted.items():
             if not -rank <= dimension < rank:
                 problem = f"dynamic= has dimension {dimension} of '{title}', whose shape is {shape}"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import sys
 import types
 import warnings
 import weakref
@@ -87,9 +88,13 @@ class Jit:
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
 
-    def __reduce__(self) -> str:
-        """Pickle it by name, like a function."""
-        return str(self.__dict__["__qualname__"])
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """Where it has taken its function's name, pickle it by that name, like a function."""
+        name: str = self.__dict__.get("__qualname__", "")
+        found: Any = sys.modules.get(self.__module__)
+        for part in name.split("."):
+            found = getattr(found, part, None)
+        return name if found is self else (Jit, (self._function, self._target, self._dynamic.spec))
 
     def module(self, /, *args: Any, **kwargs: Any) -> Module:
         """Build the function for contiguous arrays like these, to export or to inspect.

@@ -5,7 +5,10 @@ from __future__ import annotations
 import ctypes
 import math
 from collections.abc import Sequence
+from types import SimpleNamespace
 from typing import Any, Final, NamedTuple
+
+import numpy as np
 
 from tecc.ir.dtypes import DATA_TYPES, DType, Kind, from_numpy
 from tecc.ir.operators import Array
@@ -110,3 +113,23 @@ def borrow(producer: Any) -> tuple[Descriptor, object]:
     address = (tensor.data or 0) + tensor.byte_offset
     place = tensor.device, tensor.device_id
     return Descriptor(*place, tensor.dtype, shape, strides, address, is_writable), capsule
+
+
+def as_numpy(producer: Any) -> Array:
+    """View a producer's memory. Unlike `np.from_dlpack`, this knows bfloat16."""
+    array, capsule = borrow(producer)
+    if array.device != CPU:
+        raise BufferError("it is not on the CPU")
+    if not (dtype := DTYPE_OF_CODE.get(array.dtype)):
+        raise BufferError("its dtype is not supported")
+    if 0 in array.shape:  # Its address may be null.
+        return np.empty(array.shape, dtype.numpy)
+    interface = {
+        "version": 3,
+        "typestr": f"=u{dtype.bytes}",
+        "shape": array.shape,
+        "strides": tuple(stride * dtype.bytes for stride in array.strides),
+        "data": (array.address, not array.is_writable),
+    }
+    owner = SimpleNamespace(__array_interface__=interface, capsule=capsule)
+    return np.asarray(owner).view(dtype.numpy)

@@ -4,6 +4,7 @@ import collections
 import dataclasses
 import gc
 import itertools
+import operator
 import pickle
 import sys
 import tracemalloc
@@ -15,8 +16,9 @@ import pytest
 
 import tecc
 from tecc import ops
+from tecc.ir.dtypes import BFLOAT16
 from tecc.model import jit as jit_source
-from tecc.runtime import dispatch
+from tecc.runtime import dispatch, dlpack
 from tests.guard_pages import guarded
 from tests.support import DTYPES, assert_same, f32, i32, numbers, refused
 
@@ -259,12 +261,28 @@ def test_a_transposed_operand_is_read_in_place():
     np.testing.assert_array_equal(y, np.maximum(a @ b.T, 0))
 
 
-def test_a_dlpack_producer():
-    class Producer:
-        def __dlpack__(self, **options):
-            return x.T.__dlpack__(**options)
+class Producer:
+    """It predates DLPack 1.0, and can pass its bits off as a dtype that NumPy cannot share."""
 
-    assert_same(twice(tecc.jit(lambda x: x + 1), Producer()), x.T + 1)
+    def __init__(self, array, dtype=None):
+        self.array, self.dtype = array, dtype
+
+    def __dlpack__(self):
+        capsule = self.array.__dlpack__()
+        if self.dtype:
+            tensor = dlpack.DLTensor.from_address(dlpack.capsule_pointer(capsule, b"dltensor"))
+            tensor.dtype = dlpack.type_code(self.dtype)
+        return capsule
+
+
+def test_dlpack_producers():
+    function = tecc.jit(lambda x: x.astype("float32") + 1)
+    for array in x.T[::-1], x[:0], f32(3), x > 0:
+        assert_same(twice(function, Producer(array)), f32(array + 1))
+    bits = x.astype(BFLOAT16.numpy).view("uint16")
+    assert_same(function(Producer(bits, BFLOAT16)), x + 1)
+    with refused(tecc.ArgumentError, "'x' cannot be shared", "its dtype is not supported"):
+        function(Producer(x.astype("complex64")))
 
 
 def test_dynamic_sizes_share_one_trace(target):
@@ -373,6 +391,8 @@ def test_it_behaves_like_a_function():
     assert_same(twice(Shift(2).apply, x), x + 2)
     assert (layer.__name__, layer.__doc__) == ("layer", "A product and a ReLU.")
     assert pickle.loads(pickle.dumps(layer)) is layer
+    copy = pickle.loads(pickle.dumps(tecc.jit(operator.neg, dynamic=True)))
+    assert_same(copy(x), -x)
 
 
 def test_it_keeps_no_array_and_can_be_collected():
