@@ -13,7 +13,7 @@ from typing import Final
 from tecc import __version__
 from tecc.cli import commands
 from tecc.cli.sources import Source
-from tecc.errors import TeccError
+from tecc.errors import Origin, TeccError, here
 
 FAILED, BUG, INTERRUPTED, PIPE_CLOSED = 1, 70, 130, 141
 
@@ -47,9 +47,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A name may be in any script.
+    launcher = here()
     try:
         print(options.run(options).rstrip("\n"), flush=True)
     except TeccError as error:
+        if error.origin.about("") == launcher:  # The user did not write that line.
+            error.origin = Origin(error.origin.subject)
         if options.traceback:
             traceback.print_exc()
         print(f"tecc: error: {error}", file=sys.stderr)

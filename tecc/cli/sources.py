@@ -14,6 +14,7 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 from tecc.errors import NOWHERE, BuildError, FileError, InternalError, Origin, TeccError
+from tecc.model.jit import Jit
 from tecc.schedule.schedule import Schedule
 
 
@@ -48,6 +49,10 @@ def schedule_from(module: ModuleType, source: Source, target: str) -> tuple[Sche
     if not callable(function):
         problem = f"{source.path!r} has no function {source.name!r}"
         raise BuildError(problem, _what_it_has(module), NOWHERE)
+    if isinstance(function, Jit):
+        problem = f"{source.name!r} is a jit function, which has no shapes until it gets arrays"
+        remedy = f"export it from Python: {source.name}.module(*arrays).export_library(path)"
+        raise BuildError(problem, remedy, NOWHERE)
     with _users_code(str(module.__file__)):
         signature = inspect.signature(function)
         options = {"target": target} if "target" in signature.parameters else {}

@@ -52,6 +52,8 @@ def overreads():
     return tecc.create_schedule(B.op), [A, B]
 
 
+layer = tecc.jit(lambda x: x + 1)
+
 if __name__ == "__main__":
     raise SystemExit("run as a script")
 """
@@ -159,6 +161,7 @@ def test_a_file_finds_its_neighbours_and_none_of_our_options(tecc_, tmp_path):
         ("show .:f", ["Is a directory"]),
         ("show k.py:thrice", ["has no function 'thrice'", "use twice, bound,"]),
         ("show k.py:with_size", ["missing a required argument: 'n'"]),
+        ("show k.py:layer", ["is a jit function", "layer.module(*arrays)"]),
         ("show k.py:forgets", ["should return a schedule and its arguments, not None"]),
         ("show k.py:divides", ["k.py:31: ZeroDivisionError", "return 1 / 0"]),
         ("show k.py:overreads", ["k.py:36:", "A[i + 1]"]),
@@ -178,6 +181,7 @@ def test_an_error_is_short_and_has_a_way_out(tecc_, args, phrases):
     assert (code, out) == (1, "")
     assert err.startswith("tecc: error: ") and err.splitlines()[-1].startswith("help: ")
     assert all(phrase in err for phrase in phrases) and len(err.splitlines()) <= 3, err
+    assert "test_command.py" not in err  # It stands for the script that starts the command.
 
 
 @pytest.mark.parametrize(
