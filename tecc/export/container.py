@@ -50,7 +50,8 @@ def _to_json(value: Any, data: bytearray) -> Any:
 def decode(content: bytes, title: str, *, is_embedded: bool = False) -> Image:
     """`title` names the file in messages. Other bytes may follow an embedded image."""
     if not MAGIC.startswith(content[: len(MAGIC)]):
-        raise FileError(f"{title} is not a tecc module", "pass a file that export_library wrote")
+        remedy = "pass a .so or .tecc file that export_library wrote"
+        raise FileError(f"{title} is not a tecc module", remedy)
     if len(content) < _HEADER.size:
         raise FileError(f"{title} is truncated: it has {len(content)} bytes", _AGAIN)
     _, version, manifest_size, data_size = _HEADER.unpack_from(content)

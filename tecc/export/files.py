@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import secrets
+import shutil
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Final
@@ -11,7 +13,7 @@ from typing import Final
 from tecc.errors import ArgumentError, FileError
 from tecc.export import elf, library
 from tecc.export.container import MAGIC, decode, encode
-from tecc.export.header import header
+from tecc.export.header import SIGNATURE, header
 from tecc.runtime.image import Image
 
 __all__ = ["decode", "encode", "export_library", "read_image", "save", "write_atomically"]
@@ -25,10 +27,24 @@ def export_library(image: Image, file_name: object, cc: str | None = None) -> No
         write_atomically({path: encode(image)})
     elif path.suffix in _LIBRARIES:
         content = _LIBRARIES[path.suffix](image, cc)
+        _check_is_our_header(path.with_suffix(".h"))
         write_atomically({path: content, path.with_suffix(".h"): header(image).encode()})
     else:
         problem = f"the extension of {path.name!r} names no kind of library"
         raise ArgumentError(problem, f"use {', '.join(_LIBRARIES)} or .tecc")
+
+
+def _check_is_our_header(path: Path) -> None:
+    """The user named only the library, and may have written a header with the same stem."""
+    # Other faults are reported by the write.
+    with contextlib.suppress(OSError):
+        if not path.is_file():
+            return
+        with path.open("rb") as file:
+            start = file.read(4096)
+        if start and SIGNATURE.encode() not in start:
+            problem = f"the export would replace {str(path)!r}, which tecc did not write"
+            raise FileError(problem, "give the library another name, or move that file")
 
 
 def save(
@@ -67,12 +83,18 @@ def read_image(file_name: object) -> Image:
 
 def write_atomically(contents: Mapping[Path, bytes]) -> None:
     """Write all files under other names first, so that a failure leaves the old ones whole."""
-    drafts = {path: path.with_name(f".tecc-{secrets.token_hex(8)}") for path in contents}
+    # A rename would replace a link itself, and not the file that it leads to.
+    places = {path: Path(os.path.realpath(path)) for path in contents}
+    drafts = {path: places[path].parent / f".tecc-{secrets.token_hex(8)}" for path in contents}
     try:
         for path, draft in drafts.items():
+            if path.exists() and not path.is_file():
+                raise OSError(0, "it is not a regular file")
             draft.write_bytes(contents[path])
+            with contextlib.suppress(FileNotFoundError):
+                shutil.copymode(path, draft)
         for path, draft in drafts.items():
-            draft.replace(path)
+            draft.replace(places[path])
     except OSError as error:
         remedy = "choose a file in a folder that exists, is writable and has room"
         raise FileError(f"cannot write {str(path)!r}: {error.strerror}", remedy) from None

@@ -7,6 +7,7 @@ import re
 import textwrap
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Final
 
 from tecc.export import opencl
 from tecc.export.library import libraries
@@ -15,6 +16,9 @@ from tecc.ir.dtypes import DType, Kind
 from tecc.runtime.dlpack import type_code
 from tecc.runtime.image import CpuImage, Image
 from tecc.runtime.signature import Param, Signature
+
+SIGNATURE: Final = "Written by tecc"
+"""The first words of each header."""
 
 
 def header(image: Image) -> str:
@@ -26,7 +30,7 @@ def header(image: Image) -> str:
     # The file's name may be in any script, and may be that of another export.
     guard = f"TECC_{hashlib.sha256(body.encode()).hexdigest()[:16].upper()}_H_"
     introduction = [
-        f"Written by tecc, for {_target(image)}. Link with {' '.join(libraries(image))}.",
+        f"{SIGNATURE}, for {_target(image)}. Link with {' '.join(libraries(image))}.",
         "",
         "Each function returns 0, or else leaves the reason in tecc_last_error(). Several "
         "threads may call it at once. A size with a name is read from the arguments.",

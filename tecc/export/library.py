@@ -59,7 +59,9 @@ def _link(
         inputs = [str(Path(folder, name)) for name in files if name.endswith((".o", ".c"))]
         result = Path(folder, "result")
         arguments = [*_COMPILE, *options, *inputs, *last, "-o", str(result)]
-        _run(cc or _default_compiler(image), arguments)
+        _run(cc := cc or _default_compiler(image), arguments)
+        if not result.exists():
+            raise BuildError(f"{cc!r} wrote no library", "name a C compiler with cc=")
         return result.read_bytes()
 
 

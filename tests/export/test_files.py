@@ -3,6 +3,7 @@
 import copy
 import hashlib
 import json
+import os
 import pickle
 import struct
 from pathlib import Path
@@ -214,11 +215,34 @@ def test_a_failed_export_leaves_the_old_files(module, tmp_path):
         module.export_library(tmp_path / "f.so", cc="no-such-cc")
     with refused(tecc.BuildError, "the C compiler 'false' failed"):
         module.export_library(tmp_path / "f.so", cc="false")
+    with refused(tecc.BuildError, "'true' wrote no library"):
+        module.export_library(tmp_path / "f.so", cc="true")
+    with refused(tecc.FileError, "would replace", "f.h', which tecc did not write"):
+        module.export_library(tmp_path / "f.a")
     with refused(tecc.ArgumentError, "'f.dll' names no kind of library", ".so"):
         module.export_library(tmp_path / "f.dll")
     with refused(tecc.FileError, "cannot write", "No such file"):
         module.export_library(tmp_path / "absent" / "f.tecc")
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == old
+
+
+def test_a_second_export_replaces_the_first_through_a_link(module, tmp_path):
+    (tmp_path / "real").mkdir()
+    real, link = tmp_path / "real" / "f.a", tmp_path / "f.a"
+    link.symlink_to(real)
+    tecc.build(scaling("first")).export_library(link)
+    real.chmod(0o640)
+    module.export_library(link)
+    assert link.is_symlink() and real.stat().st_mode & 0o777 == 0o640
+    assert b"gather" in real.read_bytes() and "int gather(" in (tmp_path / "f.h").read_text()
+
+
+@pytest.mark.parametrize("make", [os.mkdir, os.mkfifo])
+def test_only_a_regular_file_is_replaced(module, tmp_path, make):
+    make(tmp_path / "f.h")
+    with refused(tecc.FileError, "f.h': it is not a regular file"):
+        module.export_library(tmp_path / "f.a")
+    assert [(path.name, path.is_file()) for path in tmp_path.iterdir()] == [("f.h", False)]
 
 
 def test_a_write_that_runs_out_of_room_leaves_the_old_file(path):
