@@ -11,6 +11,7 @@ import numpy as np
 
 from tecc.autoschedule import records
 from tecc.autoschedule.auto import auto_schedule
+from tecc.autoschedule.gpu.limits import with_limits
 from tecc.driver import cache
 from tecc.driver.build import build_image
 from tecc.driver.module import Module
@@ -49,7 +50,7 @@ def _all_that_decides_the_code(trace: Trace, target: str) -> str:
     for machine in variants_of(target):
         record = records.for_outputs(operations_of(trace.outputs, "jit"), machine)
         tuning = record and (sorted(record.choices.items()), record.outline)
-        parts += repr(machine), records.machine_name(machine), repr(tuning)
+        parts += repr(with_limits(machine) if machine.is_gpu else machine), repr(tuning)
     return "\n".join(parts)
 
 

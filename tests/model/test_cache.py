@@ -14,6 +14,7 @@ from tecc.autoschedule.choices import Choices
 from tecc.driver import cache
 from tecc.lang.fingerprint import fingerprint
 from tecc.model import program
+from tecc.runtime import opencl
 from tests.support import assert_same, f32, i32, numbers, python, refused
 
 SCRIPT = """
@@ -79,6 +80,15 @@ def test_all_that_changes_the_code_changes_the_key(compiled, monkeypatch):
     monkeypatch.setattr(cache, "_compiler", lambda: b"another version")
     tecc.jit(lambda a, b: a - b)(y, y)
     assert len(compiled) == 9
+
+
+def test_the_limits_of_the_opencl_devices_are_in_the_key(compiled, monkeypatch):
+    x = numbers(100)
+    for threads in 256, 16, 256:
+        limits = [opencl.Limits(2, threads, 1 << 15)]
+        monkeypatch.setattr(opencl, "device_limits", limits.copy)
+        assert_same(tecc.jit(lambda a: a + 1, target="opencl")(x), x + 1)
+    assert len(compiled) == 2
 
 
 def test_the_source_of_tecc_is_in_the_key_unless_it_changed_after_the_import(tmp_path, monkeypatch):
