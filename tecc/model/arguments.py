@@ -13,7 +13,7 @@ from tecc.ir.operators import Array
 from tecc.lang.expression import Symbolic
 from tecc.model.dynamic import Dynamic
 from tecc.model.layouts import Layout, layout_of
-from tecc.model.trees import Tree, flatten
+from tecc.model.trees import Tree, flatten, leaf_names
 from tecc.runtime.device import Device
 from tecc.runtime.dlpack import OPENCL, as_numpy
 from tecc.runtime.ndarray import NDArray
@@ -49,12 +49,8 @@ class Arguments:
         self._places: list[tuple[str, str]] = []
         """For each leaf, its parameter and its own name."""
         for parameter, value in named.items():
-            before = len(self.leaves)
             tree = self.trees[parameter] = flatten(value, self.leaves)
-            numbers = range(len(self.leaves) - before)
-            self._places += [
-                (parameter, f"{parameter}.{i}" if tree else parameter) for i in numbers
-            ]
+            self._places += [(parameter, name) for name in leaf_names(tree, parameter)]
         self.values: list[Any] = []
         """The arrays and scalars for the compiled function."""
         self.sizes: dict[str, int] = {}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 
@@ -31,3 +32,14 @@ def unflatten(tree: Tree | None, leaves: Iterator[Any]) -> Any:
     if tree.kind is dict:
         return dict(zip(tree.keys, items, strict=True))
     return getattr(tree.kind, "_make", tree.kind)(items)
+
+
+def leaf_names(tree: Tree | None, name: str) -> Iterator[str]:
+    """Give each leaf a name of its own, such as `layers.0.bias`."""
+    if tree is None:
+        yield name
+        return
+    keys = tree.keys or getattr(tree.kind, "_fields", ())
+    for position, (child, key) in enumerate(zip_longest(tree.children, keys)):
+        part = key if isinstance(key, str) and key.isidentifier() else position
+        yield from leaf_names(child, f"{name}.{part}")

@@ -421,6 +421,13 @@ def test_its_module_takes_the_inputs_and_then_the_outputs(tmp_path):
     np.testing.assert_equal((y, total), (x[:2] ** 2 * 3 + x[1], x[:2].sum()))
 
 
+def test_arrays_in_containers_are_named_by_their_paths():
+    Layer = collections.namedtuple("Layer", "weight")
+    module = tecc.jit(lambda net: net["0"] + 1).module({"layers": [Layer(w)], "0": x, 0: x})
+    names = [param.name for param in module._image.signatures[0].params[:-1]]
+    assert names == ["net.layers.0.weight", "net.1", "net.2"]
+
+
 def test_threads_share_one_trace_while_shortcuts_are_dropped(monkeypatch):
     monkeypatch.setattr(dispatch, "MAX_SHORTCUTS", 3)
     function, traces = counting(lambda x: x * 2 + 1, dynamic=True)
