@@ -99,6 +99,8 @@ class Produce(Stmt):
     name: str
     body: Stmt
     origin: Origin
+    is_extern: bool = False
+    """Whether the user wrote its loops, so that no schedule can bind them."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -59,7 +59,7 @@ def as_kernels(stmt: Stmt, op: Operation) -> Stmt:
         _require(not any(map(_is_bound, walk(body))), op)
         return Produce(op.name, stmt, op.origin)
     if not any(map(_is_bound, walk(stmt))):
-        return Produce(op.name, stmt, op.origin)
+        return Produce(op.name, stmt, op.origin, is_extern=True)
     _require(isinstance(stmt, Block | For) and not any(x.reads for x in own_exprs(stmt)), op)
     if isinstance(stmt, For):
         stmt = replace(stmt, kind=LoopKind.SERIAL)

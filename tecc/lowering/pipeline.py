@@ -13,6 +13,7 @@ from tecc.ir.walk import accesses_in, walk
 from tecc.lowering.check_target import check_target
 from tecc.lowering.context import Context
 from tecc.lowering.divisions import plain_divisions
+from tecc.lowering.extern_kernels import bind_extern_loops
 from tecc.lowering.fit_vectors import fit_vectors
 from tecc.lowering.flatten import flatten_buffers
 from tecc.lowering.partition import partition_loops
@@ -44,6 +45,7 @@ def _no_loop_is(kind: LoopKind) -> Invariant:
 
 
 LOWERING: Final = (
+    Pass(bind_extern_loops),
     Pass(check_target),
     Pass(flatten_buffers, ensures=_every_access_is_flat),  # First, so fused indices can cancel.
     Pass(interleave_virtual_threads, ensures=_no_loop_is(LoopKind.VIRTUAL)),

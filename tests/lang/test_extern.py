@@ -228,6 +228,44 @@ def test_an_unknown_c_function_is_named():
         tecc.call_extern("int32", "f(); g")
 
 
+def test_parallel_loops_become_opencl_kernels():
+    m, n = tecc.var("m"), tecc.var("n")
+    X = tecc.placeholder((m, n), "int32", "X")
+
+    def body(ins, outs):
+        ib = tecc.ir_builder.create()
+        x, y = ib.buffer_ptr(ins[0]), ib.buffer_ptr(outs[0])
+
+        @contextlib.contextmanager
+        def nest(rows, columns):
+            with (
+                ib.for_range(0, rows, kind="parallel") as i,
+                ib.for_range(0, columns(i), kind="parallel") as j,
+            ):
+                yield i, j
+
+        with nest(m, lambda i: n) as at:
+            y[at] = x[at]
+        with nest(m - 3, lambda i: n - 3) as at:  # Both may be negative.
+            y[at] += 100
+        with ib.for_range(0, 2) as turn, nest(m, lambda i: tecc.min(i + turn, n)) as at:
+            y[at] *= 2
+        with ib.if_scope(x[0, 0] > 0), nest(1, lambda i: n) as at:
+            y[at] = -y[at]
+        with nest(tecc.min(x[0, 0], m), lambda i: 1) as at:
+            y[at] += 7
+        return ib.get()
+
+    Y = tecc.extern(X.shape, [X], body, name="Y")
+    s, dev = tecc.create_schedule(Y), tecc.opencl(0)
+    assert str(tecc.lower(s, [X, Y], target="opencl")).count("threadIdx.x(64)") == 3
+    f = tecc.build(s, [X, Y], "opencl")
+    for shape, first in [((9, 11), 4), ((1, 2), 0)]:
+        x = np.arange(first, first + np.prod(shape), dtype="int32").reshape(shape)
+        f(tecc.nd.array(x, dev), y := tecc.nd.empty(shape, "int32", dev))
+        np.testing.assert_array_equal(y.numpy(), tecc.evaluate(Y, {X: x}))
+
+
 def test_several_opencl_kernels_in_a_host_loop_share_a_temporary():
     X = tecc.placeholder((8,), name="X")
 

@@ -9,11 +9,6 @@ from tests.ops.compare import agree, declare, like_numpy, normal
 from tests.support import build, call, f32, i32, numbers, refused, run
 
 
-@pytest.fixture
-def target():
-    return "llvm"
-
-
 def test_running_sums(target):
     def everything(xp, x, bytes_):
         return [xp.cumsum(x), xp.cumsum(x, 0), xp.cumprod(x, -1), xp.cumsum(bytes_, 1)]

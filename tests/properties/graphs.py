@@ -101,7 +101,7 @@ class Graph:
     def extern(self):
         self.computed += [] if self.computed else _Stage(self).declare()
         source, name = self.computed[-1], self.script.fresh("T")
-        kind = "blockIdx.x" if self.is_gpu else self.pick(["serial", "parallel", "vectorize"])
+        kind = self.pick(["serial", "parallel", "blockIdx.x" if self.is_gpu else "vectorize"])
         self.script.run("from tests.properties.opaque import reversed_copy")
         self.script.run(f'{name} = reversed_copy({source.name}, "{kind}")')
         self.computed.append(source._replace(name=name))
