@@ -162,6 +162,14 @@ def test_a_sum_of_unknown_length_fills_its_work_groups():
     x = tecc.placeholder((tecc.var("n"),))
     parts, _ = kernels(schedule_for(total := ops.sum(x), LARGE, Choices()), [x, total])
     assert parts.threads == 256
+    assert len(kernels(schedule_for(few := ops.sum(x[:3]), LARGE, Choices()), [x, few])) == 1
+
+
+def test_partial_sums_of_unknown_shape_are_fewer_than_their_items():
+    x = tecc.placeholder((tecc.var("m"), tecc.var("n")))
+    schedule = schedule_for(total := ops.sum(x, 0), LARGE, Choices())
+    assert "empty(n * ((m + 31) // 32)," in str(tecc.lower(schedule, [x, total]))
+    assert_computes(schedule, {x: numbers(70, 3)}, total)
 
 
 def random_contraction(rng):

@@ -34,14 +34,15 @@ def assert_close(got, expected):
 def agree(function, expected, *arrays, symbolic=(), target="llvm", evaluate=True):
     """Require `function` of the arrays' tensors to give `expected`: an array, or a list of them.
 
-    With `target=None`, nothing is built.
+    With `target=None`, nothing is built. On OpenCL, the schedule is the automatic one.
     """
     inputs = declare(arrays, symbolic)
     outputs = function(*inputs)
     if isinstance(outputs, tecc.Tensor):
         outputs, expected = [outputs], [expected]
     results = [tecc.evaluate(outputs, inputs)] if evaluate else []
-    results += [run(list(outputs), inputs, outputs, target)] if target else []
+    schedule = tecc.auto_schedule(outputs, target) if target == "opencl" else list(outputs)
+    results += [run(schedule, inputs, outputs, target)] if target else []
     for result in results:
         for got, wanted in zip(result, expected, strict=True):
             assert_close(got, wanted)

@@ -8,7 +8,7 @@ from tecc.autoschedule.choices import Choices
 from tecc.autoschedule.gpu.threads import SEGMENT, arrange, bound, fused, power_of_two, traffic
 from tecc.autoschedule.gpu.tiles import sides_of
 from tecc.autoschedule.groups import Group
-from tecc.autoschedule.work import ASSUMED_SIZE, Work
+from tecc.autoschedule.work import Sizes, Work, estimate
 from tecc.lang.axis import Axis
 from tecc.schedule.schedule import Schedule
 from tecc.target import Target
@@ -18,16 +18,19 @@ _ITEMS_PER_THREAD: Final = 4
 _GROUPS_PER_UNIT: Final = 4
 """A compute unit hides the wait for memory by running another work-group."""
 _COALESCED_THREADS: Final = 32
+_LONG: Final = 1 << 20
 
 
 def _threads_to_fill(target: Target) -> int:
     return target.cores * _GROUPS_PER_UNIT * target.group_threads
 
 
-def _lengths(work: Work, least: int) -> dict[Axis, int]:
+def _lengths(work: Work) -> Sizes:
     """A symbolic length may be huge, and a short one loses little to a plan for a long one."""
-    is_open = {k: not (work.is_fixed(k) or work.is_ragged) for k in work.reduced}
-    return {k: max(work.sizes[k], least * is_open[k]) for k in work.reduced}
+    if work.is_ragged:
+        return work.sizes
+    extents = {k: work.extents[k] for k in work.reduced}
+    return {k: estimate(x, dict.fromkeys(x.vars, _LONG)) for k, x in extents.items()}
 
 
 def _shared_axes(work: Work) -> list[Axis]:
@@ -36,7 +39,7 @@ def _shared_axes(work: Work) -> list[Axis]:
 
 
 def _row_length(work: Work) -> int:
-    return work.count(_shared_axes(work), _lengths(work, ASSUMED_SIZE))
+    return work.count(_shared_axes(work), _lengths(work))
 
 
 def reduces_across_threads(work: Work, target: Target) -> bool:
@@ -60,7 +63,9 @@ def cut_long_reduction(
     """Reduce in two kernels, if the results alone are too few to keep the device busy."""
     if not work.reduced or work.is_ragged or work.is_step or work.stage.is_scan_part:
         return
-    lengths = _lengths(work, ASSUMED_SIZE**2)
+    # If the results may be many, a fixed count of parts could take more memory than the input.
+    is_bounded = all(map(work.is_fixed, work.data))
+    lengths = _lengths(work) if is_bounded else work.sizes
     busy, serial = work.count(work.data), work.count(work.reduced, lengths)
     if not sides_of(work, target) and reduces_across_threads(work, target):
         busy, serial = busy * target.group_threads, serial // target.group_threads
@@ -68,7 +73,8 @@ def cut_long_reduction(
     wanted = _threads_to_fill(target) // busy
     parts = min(wanted, serial // (target.group_threads // 8 or 1), lengths[longest])
     if parts >= _GROUPS_PER_UNIT and choices.pick(f"cut {name}", [True, False]):
-        schedule.rfactor(work.tensor, work.stage.split(longest, nparts=parts)[0])
+        size = {"nparts": parts} if is_bounded else {"factor": -(-lengths[longest] // parts)}
+        schedule.rfactor(work.tensor, work.stage.split(longest, **size)[0])
 
 
 def row_axes(group: Group, work: Work) -> frozenset[Axis]:
