@@ -52,8 +52,10 @@ class Tensor(Symbolic):
 
     def __getitem__(self, indices: Any) -> Any:
         entries = indices if isinstance(indices, tuple | list) else (indices,)
+        # In a body, a list holds an index for each dimension. To NumPy it means something else.
+        is_numpys = len(entries) < self.ndim or isinstance(indices, list)
         if any(map(_picks_several, entries)) or (
-            len(entries) < self.ndim and not IN_A_BODY.get() and not any(map(_has_axes, entries))
+            is_numpys and not IN_A_BODY.get() and not any(map(_has_axes, entries))
         ):
             return self._whole["subscript"](self, indices)
         return _Row(self, ())[indices]

@@ -123,6 +123,7 @@ from tecc.ops.resize import interpolate
 from tecc.ops.scattering import index_put, scatter
 from tecc.ops.shapes import (
     broadcast_to,
+    concat,
     concatenate,
     expand_dims,
     flatten,
@@ -170,6 +171,7 @@ __all__ = [
     "broadcast_to",
     "ceil",
     "clip",
+    "concat",
     "concatenate",
     "conv1d",
     "conv2d",

@@ -155,6 +155,9 @@ def concatenate(arrays: Sequence[Operand], axis: int | None = 0) -> Tensor:
     return stage(shape, lambda *i: among(0, len(parts), i), "concatenate")
 
 
+concat = concatenate
+
+
 @operation
 def stack(arrays: Sequence[Operand], axis: int = 0) -> Tensor:
     """Join tensors of one shape along a new dimension."""

@@ -28,6 +28,7 @@ MISTAKES = {
     "transpose: (0,) does not order 2 dimensions": lambda: A.transpose((0,)),
     "the index -4 is outside a dimension of size 3": lambda: A[-4],
     "'A' has 2 dimensions, but gets 3 indices": lambda: A[:, :, :],
+    "a list is not an index": lambda: A[[0, 2]],
     "the indices 'less' are bool": lambda: A[A < 0],
     "a slice's bound must be an integer, but is 1.5": lambda: A[1.5:],
     "concatenate: cannot join the shapes (3, 4), (4, 3)": lambda: ops.concatenate([A, A.T]),

@@ -71,6 +71,8 @@ def _spelled_out(entries: list[Any], x: Tensor) -> list[Any]:
 def _pick(entry: Any, extent: Size) -> Any:
     if isinstance(entry, slice):
         return _run(entry, extent)
+    remedy = "use an integer tensor, or tecc.ops.stack of the parts; for one element, use a tuple"
+    require(not isinstance(entry, list), "a list is not an index", remedy)
     if isinstance(entry, Tensor) or (isinstance(entry, Expression) and not entry.is_pure):
         return positions(entry)
     at = size(from_either_end(convert(size(entry, "an index")), extent))
