@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
+from itertools import takewhile
 from typing import Any, Final
 
 from tecc.autoschedule.blocks import Blocks, smallest_task
@@ -20,8 +21,6 @@ from tecc.target import Target
 
 _MOST_UNROLLED: Final = 100
 """In vector statements."""
-_MOST_ACCUMULATORS: Final = 16
-"""Unrolled steps share their loads, and a larger tile leaves no registers to hold those in."""
 
 
 def build_loops(
@@ -55,7 +54,7 @@ def build_loops(
         own_cuts = {axis for axis, window in windows.items() if window.axis in cut}
         loops = inner if work is root else {axis: axis for axis in work.data}
         nest = _Nest(work, tiles[work], loops, group.region(work, sizes), own_cuts)
-        depth_loop = nest.build()
+        depth_loop = nest.build(target.vector_registers)
         if nest.packed and depth_loop is not None:
             _pack(schedule, nest, work.stage, depth_loop)
         elif nest.packed:
@@ -112,7 +111,7 @@ class _Nest:
         self.tile = tile._replace(along=tuple(along))
         self.packed: list[Load] = packed_loads(work, tile.kept) if tile.is_packed else []
 
-    def build(self) -> Axis | None:
+    def build(self, registers: int) -> Axis | None:
         """Return the loop over the blocks of the reduction, if there is one."""
         work, tile, stage, loops = self.work, self.tile, self.stage, self.loops
         depth = []
@@ -126,8 +125,9 @@ class _Nest:
         steps = self._reduction_loops()
         if tile.along and tile.along[0].is_reduction:
             steps, vector_tiles = steps + vector_tiles, []
-        copies = self._short_steps(steps)
-        if tile.unroll > 1 and not copies:
+        copies = self._short_steps(steps, registers)
+        steps = [loop for loop in steps if loop not in set(copies)] + copies
+        if tile.unroll > 1 and not copies and steps[-1] not in self._window():
             steps[-1:] = stage.split(steps[-1], factor=tile.unroll)
             copies = steps[-1:]
         if not work.reduced or work.is_ragged:
@@ -192,19 +192,31 @@ class _Nest:
             return [self._fused(axes)]
         return [self.loops[axis] for axis in axes]
 
-    def _short_steps(self, steps: list[Axis]) -> list[Axis]:
-        """Return the innermost reduction loops that are short enough to unroll, as a window is."""
-        work, short = self.work, list[Axis]()
-        size = self.tile.rows * self.tile.vectors
-        if size > _MOST_ACCUMULATORS:
-            return []
+    def _window(self) -> set[Axis]:
+        """Return the innermost reduction axes that are short, as those of a sliding window are."""
+        work = self.work
+        inside_out = reversed(work.reduced)
+        return set(takewhile(lambda x: work.is_fixed(x) and work.sizes[x] <= 16, inside_out))
+
+    def _short_steps(self, steps: list[Axis], registers: int) -> list[Axis]:
+        """Return the reduction loops to unroll whole."""
+        work, tile, window = self.work, self.tile, self._window()
+        size = tile.rows * tile.vectors
+        is_crowded = size + tile.rows + tile.vectors > registers
         size *= math.ceil((sum(work.costs.values()) + work.merge_cost) / 4)
-        for loop in reversed(steps):
-            if loop not in work.sizes or not work.is_fixed(loop) or work.sizes[loop] > 16:
-                break
-            size *= work.sizes[loop]
-            short += [loop] * (size <= _MOST_UNROLLED)
+        short: list[Axis] = []
+        for loop in takewhile(window.__contains__, reversed(steps)):
+            # LLVM keeps a load that a later step repeats, even if it must spill an accumulator.
+            if not (is_crowded and self._repeats_loads(loop)):
+                size *= work.sizes[loop]
+                short[:0] = [loop] * (size <= _MOST_UNROLLED)
         return short
+
+    def _repeats_loads(self, step: Axis) -> bool:
+        """Whether some subscript slides along both the step and the rows of the tile."""
+        reads = (read for read in self.work.loads if read not in self.packed)
+        both = {step, self.tile.across}
+        return any(both <= self.work.axes_of(x) for read in reads for x in read.indices)
 
 
 def _pack(schedule: Schedule, nest: _Nest, host: Stage, site: Axis) -> None:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import cache
 from typing import Final, NamedTuple
 
 from tecc.autoschedule.work import Work
@@ -193,6 +194,8 @@ def _step(work: Work, tile: Tile, target: Target) -> _Step:
     step.loads[2] += bool(packed)
     for read in (read for read in work.loads if read not in packed):
         cycles = _load_cycles(work, read, tile.along, tile.lanes)
+        if cycles > 1:
+            step.arithmetic[kind(work.axes_of(read))] += cycles / 2  # Shuffles gather the lanes.
         if kind(work.axes_of(read)) == 2 and _is_far_apart(work, read, tile, target):
             cycles += 2.5
         elif tile.across is not None and work.stride(read, tile.across) > SHUFFLED_STRIDE:
@@ -250,6 +253,11 @@ def _estimated(work: Work, tile: Tile, step: _Step) -> Tile:
     is_across_lanes = tile.along[0].is_reduction
     heights = _tiled(height, tile.rows, across is None or work.is_fixed(across))
     widths = _tiled(length, tile.width, not is_across_lanes and work.is_fixed(tile.along[0]))
+    if tile.is_packed and tile.along[1:] and run_unit(work, tile) < work.sizes[tile.along[0]]:
+        # Blocks can cut only the first of the fused axes, and each then ends in an edge of its own.
+        size, inner = work.sizes[tile.along[0]], work.count(tile.along[1:])
+        parts = _pieces(size, run_unit(work, tile))
+        widths = [(n * math.ceil(part * inner / tile.width), tile.width) for n, part in parts]
     sweep = sum(
         high * wide * step.cycles(rows, math.ceil(width / tile.lanes))
         for high, rows in heights
@@ -259,8 +267,10 @@ def _estimated(work: Work, tile: Tile, step: _Step) -> Tile:
     if is_across_lanes:
         finish = (2 + work.merge_cost) * (math.log2(tile.lanes) + tile.vectors / 2)
     elif tile.along[-1] is not work.data[-1]:
-        finish += 24 / tile.lanes
+        finish += 12 / tile.lanes
     cycles = sweep * work.points / height / length + finish * work.count(work.data)
+    # A symbolic size may be too small to fill a tile, so a fixed axis is the safer one to tile.
+    cycles *= 1.25 ** sum(not work.is_fixed(x) for x in (across, *tile.along) if x is not None)
     # Among tiles that run about as fast, the one with the least code compiles soonest.
     statements = tile.rows * (tile.vectors // (tile.vectors & -tile.vectors))
     return tile._replace(cycles=cycles * (1 + 0.003 * statements * len(heights) * len(widths)))
@@ -291,12 +301,13 @@ def _depth(work: Work, tile: Tile, target: Target) -> int | None:
 def run_unit(work: Work, tile: Tile) -> int:
     """Return how many values of the first vector axis to take together, to waste few lanes."""
     inner, size = work.count(tile.along[1:]), work.sizes[tile.along[0]]
-    if inner == 1:
-        return tile.width
+    return tile.width if inner == 1 else _run_unit(size, inner, tile.width)
 
+
+@cache
+def _run_unit(size: int, inner: int, width: int) -> int:
     def cost(count: int) -> float:
-        vectors = [(n, math.ceil(part * inner / tile.lanes)) for n, part in _pieces(size, count)]
-        used = sum(n * (part + 0.25 * math.ceil(part / tile.vectors)) for n, part in vectors)
-        return used * (1 + 0.005 * count * inner / tile.width)
+        tiles = sum(n * math.ceil(part * inner / width) for n, part in _pieces(size, count))
+        return tiles * (1 + 0.005 * count * inner / width)
 
-    return min(range(1, min(size, 2 * tile.width) + 1), key=cost)
+    return min(range(1, min(size, 2 * width) + 1), key=cost)

@@ -20,6 +20,7 @@ from tecc.lang.axis import Axis
 from tecc.lang.scan import ScanOp
 from tecc.lang.tensor import Body, ComputeOp
 from tecc.schedule.inline import Inliner
+from tecc.schedule.packing import without_unit_axes
 from tecc.schedule.schedule import Schedule
 from tecc.schedule.stage import Stage
 
@@ -63,6 +64,7 @@ class Work:
 
     def __init__(self, stage: Stage, body: Body, *, is_step: bool = False) -> None:
         self.stage: Final = stage
+        body = without_unit_axes(stage, body)
         self.body: Final = body
         self.is_step: Final = is_step
         """Whether it computes one row of a scan. Its first axis is then not among `data`."""

@@ -40,10 +40,15 @@ def overhang(
     if not _is_possible(plan, span, tile):
         return result
     facts, clamps, masks = plan.loops[-1].facts, dict[Var, Expr](), list[Expr]()
-    for guard in guards:
+    edges = {guard: edge for guard in guards if (edge := simplify(guard, facts)) is not TRUE}
+    for guard, edge in edges.items():
         loops = [loop for loop in tile if loop.var in guard.vars]
-        room = _room(simplify(guard, facts), loops, facts) if loops else None
+        room = _room(edge, loops, facts) if loops else None
         if room is None:
+            continue
+        # Where two splits leave edges on one loop, an edge loop would still have to test them.
+        is_only_edge = sum(loops[-1].var in other.vars for other in edges) == 1
+        if is_only_edge and _is_wasteful(*room, loops):
             continue
         if loops[-1].kind is LoopKind.VECTORIZED:
             masks.append(guard)
@@ -79,17 +84,23 @@ def _is_possible(plan: Plan, span: Sequence[Loop], tile: Sequence[Loop]) -> bool
 
 
 def _room(guard: Expr, loops: Sequence[Loop], facts: Facts) -> tuple[Poly, list[int]] | None:
-    """Write a guard as `sum(step * var) <= room` over `loops`, if little lies beyond it."""
+    """Write a guard as `sum(step * var) <= room` over `loops`."""
     match None if guard.reads else inequalities(guard):
         case [room] if facts.is_exact(room):
-            steps, length = list[int](), 1
+            steps = []
             for loop in loops:
                 line = room.linear_in(loop.var)
                 if line is None or (line[0].constant or 0) >= 0:
                     return None
-                room, steps = line[1], [*steps, -line[0].offset]
-                length = max(length, steps[-1] * Poly.of(loop.extent).offset)
-            is_fixed = all(factor < 0 for monomial, factor in room.terms.items() if monomial)
-            size = room.offset + 1
-            return None if is_fixed and -size % length > size * MOST_WASTE else (room, steps)
+                room = line[1]
+                steps.append(-line[0].offset)
+            return room, steps
     return None
+
+
+def _is_wasteful(room: Poly, steps: Sequence[int], loops: Sequence[Loop]) -> bool:
+    spans = zip(steps, loops, strict=True)
+    length = max(1, *(step * Poly.of(loop.extent).offset for step, loop in spans))
+    is_fixed = all(factor < 0 for monomial, factor in room.terms.items() if monomial)
+    size = room.offset + 1
+    return is_fixed and -size % length > size * MOST_WASTE

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from tecc.arith.simplify import simplify
 from tecc.ir.build import all_of, load, maximum, select
 from tecc.ir.dtypes import DATA_TYPES
-from tecc.ir.expr import Address, Expr, ExternCall, Fault, Load, Var
+from tecc.ir.expr import ONE, ZERO, Address, Expr, ExternCall, Fault, Load, Var
 from tecc.ir.walk import postorder, replacer, substituter
 from tecc.lang.axis import Axis, AxisVar
 from tecc.lang.bounds import domains, in_bounds
@@ -19,6 +19,13 @@ from tecc.schedule.stage import Stage
 
 def axes_in(expr: Expr) -> frozenset[Var]:
     return frozenset(var for var in expr.vars if isinstance(var, AxisVar))
+
+
+def without_unit_axes(stage: Stage, body: Body, kept: Collection[Axis] = ()) -> Body:
+    """Put 0 for each data axis of one element, so that no part of the body depends on it."""
+    sizes = zip(stage.op.axis, stage.op.output(0).buffer.shape, strict=True)
+    zeros = {axis.symbol: ZERO for axis, size in sizes if size is ONE and axis not in set(kept)}
+    return body.map(substituter(zeros)) if zeros else body
 
 
 def parts_within(body: Body, axes: frozenset[Var]) -> list[Expr]:
@@ -44,7 +51,7 @@ def parts_within(body: Body, axes: frozenset[Var]) -> list[Expr]:
 def pack_parts(stage: Stage, body: Body, axes: Sequence[Axis]) -> ComputeOp:
     """Make `stage`, whose inlined body is `body`, read its parts on `axes` from a new compute."""
     spans = _spans(stage, body, axes)
-    symbols = frozenset(axis.symbol for axis in axes)
+    body, symbols = without_unit_axes(stage, body, axes), frozenset(axis.symbol for axis in axes)
     parts = [part for part in parts_within(body, symbols) if axes_in(part) == symbols]
     if not parts:
         problem = f"no part of the body reads memory and depends on just {list(axes)}"
