@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import Final
 
-from benchmarks import problems
+from benchmarks import assorted, problems
 from benchmarks.contest import against_fixed, against_libraries
 from benchmarks.measure import Pending
 from benchmarks.problems import convolution, product
@@ -71,6 +71,11 @@ def symbolic() -> Iterator[Pending]:
     yield against_fixed(problems.blur(2000, 3000), "width", (0, 1))
 
 
+def others() -> Iterator[Pending]:
+    for problem in assorted.problems():
+        yield against_libraries(problem, "assorted")
+
+
 SUITES: Final[dict[str, Callable[[], Iterator[Pending]]]] = {
     "products": products,
     "small": small_products,
@@ -79,4 +84,5 @@ SUITES: Final[dict[str, Callable[[], Iterator[Pending]]]] = {
     "attention": attention,
     "formulas": formulas,
     "symbolic": symbolic,
+    "assorted": others,
 }

@@ -58,6 +58,7 @@ class Planner:
         most = max(tiles[work].cycles for work in group.windows)
         self.major = [work for work in group.windows if tiles[work].cycles >= most / 64]
         """The stages that take long enough for their tiles to have a say in the cuts."""
+        self.reread = group.shared_inputs()
         self.units = self._units()
         """The smallest cut of each axis that may be cut at all."""
 
@@ -189,7 +190,11 @@ class Planner:
                 depth = min((tile.depth or math.inf) / work.sizes[work.reduced[0]], 1)
                 resident += int(size * depth) * work.element_bytes
                 each += self._streaming_cycles(work, region)
-        each += 2 * transfer_cycles(stored, stored, self.target)
+        reread = sum(
+            work.count(work.axes_of(read), self.group.region(work, block)) * read.dtype.bytes
+            for work, read in self.reread
+        )
+        each += transfer_cycles(2 * stored, stored + reread, self.target)
         overflow = max(resident / (self.target.l2_bytes * PACK_SHARE), 1)
         # Uneven parts take more code, and leave threads idle.
         each *= 1 + 0.005 * sum(self.sizes[x] % n + n % block[x] > 0 for x, n in task.items())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from fractions import Fraction
 from typing import NamedTuple
@@ -10,7 +11,7 @@ from tecc.arith.facts import Facts
 from tecc.arith.poly import Poly
 from tecc.arith.simplify import simplified_poly
 from tecc.autoschedule.work import Sizes, Work
-from tecc.ir.expr import Binary, Const, Expr, Load
+from tecc.ir.expr import Binary, Buffer, Const, Expr, Load
 from tecc.ir.operators import Op
 from tecc.lang.axis import Axis
 
@@ -48,6 +49,15 @@ class Group(NamedTuple):
     def makes_any(self, reads: Iterable[Load]) -> bool:
         made = {x.buffer for member in self.members for x in member.stage.op.outputs}
         return any(read.buffer in made for read in reads)
+
+    def shared_inputs(self) -> list[tuple[Work, Load]]:
+        """Return one read of each tensor from outside that several of the stages read."""
+        readers: defaultdict[Buffer, dict[Work, Load]] = defaultdict(dict)
+        for work in self.windows:
+            for read in work.loads:
+                readers[read.buffer][work] = read
+        reads = [each.popitem() for each in readers.values() if len(each) > 1]
+        return [(work, read) for work, read in reads if not self.makes_any([read])]
 
     def joined_by(self, work: Work, reads: Iterable[tuple[Work, Load]]) -> Group:
         """Return the group with one more member, given all the reads of that member."""

@@ -9,7 +9,7 @@ from typing import Any, Final
 
 from tecc.autoschedule.blocks import Blocks, smallest_task
 from tecc.autoschedule.groups import Group
-from tecc.autoschedule.tiles import Tile, packed_loads
+from tecc.autoschedule.tiles import LONG_CHAIN, Tile, packed_loads
 from tecc.autoschedule.work import Sizes, Work
 from tecc.ir.expr import Load
 from tecc.lang.axis import Axis
@@ -51,16 +51,40 @@ def build_loops(
         if work is not root:
             assert block is not None
             work.stage.compute_at(stage, block)
+            _align_rows(work, tiles[work])
         own_cuts = {axis for axis, window in windows.items() if window.axis in cut}
         loops = inner if work is root else {axis: axis for axis in work.data}
         nest = _Nest(work, tiles[work], loops, group.region(work, sizes), own_cuts)
         depth_loop = nest.build(target.vector_registers)
+        if group.members and blocks.block:
+            _prefetch_next_block(nest, group, target)
         if nest.packed and depth_loop is not None:
             _pack(schedule, nest, work.stage, depth_loop)
         elif nest.packed:
             site = block if group.makes_any(nest.packed) else task
             assert site is not None
             _pack(schedule, nest, stage, site)
+
+
+def _align_rows(work: Work, tile: Tile) -> None:
+    """Start each long row of a member at a whole vector, so that none straddles two cache lines."""
+    if len(work.data) > 1 and tile.along == (work.data[-1],):
+        size = work.sizes[tile.along[0]]
+        if size >= 8 * tile.lanes and (size % tile.lanes or not work.is_fixed(tile.along[0])):
+            work.stage.storage_align(work.data[-2], tile.lanes, 0)
+
+
+def _prefetch_next_block(nest: _Nest, group: Group, target: Target) -> None:
+    """While a stage is busy with arithmetic, fetch what the stages before it will read next."""
+    work, loop = nest.work, nest.vector_loop
+    if loop is None or work.reduced or sum(work.costs.values()) < LONG_CHAIN:
+        return
+    shared = {read.buffer for _, read in group.shared_inputs()}
+    for read in work.loads:
+        is_large = work.count(work.axes_of(read)) * read.dtype.bytes > target.l2_bytes
+        if read.buffer in shared and is_large and work.is_one_run(work.data, [read]):
+            distance = work.count(work.data, nest.region) // nest.tile.width
+            work.stage.prefetch(read.buffer.tensor, loop, distance)
 
 
 def _build_flat_loop(work: Work, tile: Tile, blocks: Blocks, target: Target) -> None:
@@ -109,6 +133,8 @@ class _Nest:
         while any(axis in cut for axis in along[1:]):
             del along[0]
         self.tile = tile._replace(along=tuple(along))
+        self.vector_loop: Axis | None = None
+        """After `build`, the loop that steps from one tile of vectors to the next."""
         self.packed: list[Load] = packed_loads(work, tile.kept) if tile.is_packed else []
 
     def build(self, registers: int) -> Axis | None:
@@ -144,6 +170,7 @@ class _Nest:
             stage.unroll(loop)
         if vectors:
             stage.vectorize(vectors[-1])
+        self.vector_loop = vector_tiles[0] if vector_tiles else None
         return depth[0] if depth else None
 
     def _is_constant(self, axes: tuple[Axis, ...]) -> bool:

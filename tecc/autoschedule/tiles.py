@@ -22,6 +22,8 @@ from tecc.target import Target
 
 PACK_SHARE: Final = 0.55
 """How much of the second-level cache packed operands may fill."""
+LONG_CHAIN: Final = 16
+"""The cost from which a point takes longer to compute than to fetch."""
 _LATENCY: Final = 4
 _MOST_ROWS: Final = 8
 """Unless they lie side by side, each needs a pointer, and its own way in the first-level cache."""
@@ -67,7 +69,7 @@ def tiles_for(work: Work, target: Target, *, any_axis: bool = False) -> list[Til
     lanes = target.vector_bits // 8 // work.element_bytes
     found: list[Tile] = []
     if work.can_vectorize and not work.reduced:
-        found = _map_tiles(work, lanes)
+        found = _map_tiles(work, lanes, target.vector_registers)
     elif work.can_vectorize:
         for along in _vector_axes(work, any_axis):
             found += _reduction_tiles(work, along, lanes, target)
@@ -93,7 +95,7 @@ def _point_cycles(work: Work, along: Sequence[Axis], lanes: int) -> float:
     return 1 + loads + (sum(work.costs.values()) + work.merge_cost) / 2
 
 
-def _map_tiles(work: Work, lanes: int) -> list[Tile]:
+def _map_tiles(work: Work, lanes: int, registers: int) -> list[Tile]:
     runs = [run for run in _runs(work, work.data) if work.is_one_run(run, work.loads)]
     if not runs:
         return []
@@ -107,8 +109,11 @@ def _map_tiles(work: Work, lanes: int) -> list[Tile]:
             cycles = count * (_point_cycles(work, (), lanes) + 5)
             return [Tile(along, min(lanes, 16), 1, axis, rows, cycles=cycles)]
     cycles = _point_cycles(work, along, lanes)
-    is_long = work.count(along) >= 8 * lanes
-    order = (2, 1, 4) if is_long else (1, 2, 4)
+    order = (1, 2, 4)
+    if work.count(along) >= 8 * lanes:
+        # More vectors hide the latency of a long chain, until its values no longer fit.
+        is_chain = LONG_CHAIN <= sum(work.costs.values()) <= 2 * registers
+        order = (4, 2, 1) if is_chain and work.count(along) >= 32 * lanes else (2, 1, 4)
     return [Tile(along, lanes, vectors, cycles=count * cycles) for vectors in order]
 
 

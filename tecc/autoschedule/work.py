@@ -32,6 +32,7 @@ SCATTERED: Final = 1 << 40
 Sizes = Mapping[Axis, int]
 
 _CHEAP_CALLS: Final = frozenset({"neg", "not", "abs", "fma", "copysign", "floor", "ceil", "round"})
+_DEAR_CALLS: Final = frozenset({"erf", "pow", "sin", "cos", "tan"})
 _DIVISIONS: Final = frozenset({Op.DIV, Op.FLOORDIV, Op.FLOORMOD, Op.TRUNCDIV, Op.TRUNCMOD})
 
 
@@ -43,7 +44,7 @@ def operation_cost(node: Expr) -> int:
         case ExternCall():
             return 200
         case Call(function):
-            return 1 if function in _CHEAP_CALLS else 20
+            return 1 if function in _CHEAP_CALLS else 40 if function in _DEAR_CALLS else 20
         case Binary(op) if op in _DIVISIONS:
             return 16
         case Binary(Op.MIN | Op.MAX) if node.dtype.is_float:
@@ -85,6 +86,7 @@ class Work:
         for axis in self.data + self.reduced:
             middles = {outer.symbol: size // 2 for outer, size in self.sizes.items()}
             self.sizes[axis] = estimate(self.extents[axis], middles)
+        self._axes: dict[tuple[Expr, ...], frozenset[Axis]] = {}
         self.bounding: Final = self.axes_of(*bounds)
         """The axes that the range of a reduction depends on."""
         self.is_ragged: Final = bool(self.bounding) or any(bound.reads for bound in bounds)
@@ -96,8 +98,10 @@ class Work:
         return f"Work({self.stage.name!r})"
 
     def axes_of(self, *exprs: Expr) -> frozenset[Axis]:
-        used = {var for expr in exprs for var in expr.vars}
-        return frozenset(axis for axis in self.sizes if axis.symbol in used)
+        if exprs not in self._axes:
+            used = {var for expr in exprs for var in expr.vars}
+            self._axes[exprs] = frozenset(axis for axis in self.sizes if axis.symbol in used)
+        return self._axes[exprs]
 
     def count(self, axes: Iterable[Axis], sizes: Sizes | None = None) -> int:
         return math.prod((sizes or self.sizes)[axis] for axis in axes)

@@ -15,7 +15,7 @@ from tecc.lang.whole.layout import reshaped
 from tecc.lang.whole.operation import operation, require, stage
 from tecc.lang.whole.promotion import Operand, float_type, type_of, typed, working_type
 from tecc.lang.whole.sizes import Size, replaced, same, shape_of, size
-from tecc.ops.exponentials import finite_or_zero
+from tecc.ops.exponentials import below_peak
 from tecc.ops.reductions import Rows, widened
 
 
@@ -86,10 +86,10 @@ def _attend(
 
     scores = stage(products.shape, score, "attention.scores")
     rows = Rows(shape_of(scores), -1)
-    peak = finite_or_zero(rows.reduce("attention.max", reducers.max, scores))
-    weights = stage(
-        scores.shape, lambda *i: scalar.exp(scores(*i) - peak(*i[:-1])), "attention.exp"
-    )
+    most = rows.reduce("attention.max", reducers.max, scores)
+    # For a query that sees no key, subtracting minus infinity from itself would give NaN.
+    peak = each("attention.peak", lambda x: scalar.if_then_else(x.equal(-math.inf), 0, x), most)
+    weights = stage(scores.shape, lambda *i: below_peak(scores(*i), peak(*i[:-1])), "attention.exp")
     total = rows.reduce("attention.sum", reducers.sum, weights)
     share = each("attention.scale", lambda s: scalar.if_then_else(s.equal(0), 0, 1 / s), total)
     # Dividing after the second product takes one step for each result, not one for each score.

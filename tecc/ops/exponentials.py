@@ -19,13 +19,18 @@ def _rows(x: Tensor, dim: Any) -> Rows:
     return Rows(shape_of(x), None if x.ndim == 0 and dim in (0, -1) else dim)
 
 
+def below_peak(x: Any, peak: Any) -> Any:
+    """`exp(x - peak)`. The cap changes no value, but lets `exp` skip its care for large results."""
+    return scalar.exp(scalar.if_then_else(x - peak > 0, 0, x - peak))
+
+
 @operation
 def softmax(input: Operand, dim: Any = -1) -> Tensor:
     """`exp(x) / sum(exp(x))` along a dimension, or over a tuple of them."""
     x, dtype = as_tensor(input), float_type(input)
     rows, item = _rows(x, dim), widened(x, dtype)
     peak = rows.reduce("softmax.max", reducers.max, item)
-    weights = stage(x.shape, lambda *i: scalar.exp(item(*i) - peak(*rows.row_of(i))), "softmax.exp")
+    weights = stage(x.shape, lambda *i: below_peak(item(*i), peak(*rows.row_of(i))), "softmax.exp")
     total = rows.reduce("softmax.sum", reducers.sum, weights)
     scale = each("softmax.scale", lambda s: 1 / s, total)
     return stage(x.shape, lambda *i: (weights(*i) * scale(*rows.row_of(i))).cast(dtype), "softmax")
@@ -58,11 +63,11 @@ def logsumexp(input: Operand, dim: Any = None, keepdim: bool = False) -> Tensor:
     """`log(sum(exp(x)))`."""
     x, dtype = as_tensor(input), float_type(input)
     rows, item = Rows(shape_of(x), dim, keepdim), widened(x, dtype)
-    peak = finite_or_zero(rows.reduce("logsumexp.max", reducers.max, item))
+    peak = _finite_or_zero(rows.reduce("logsumexp.max", reducers.max, item))
     excess = _log_of_sum("logsumexp", rows, item, peak)
     return each("logsumexp", lambda a, b: (a + b).cast(dtype), peak, excess)
 
 
-def finite_or_zero(peak: Tensor) -> Tensor:
+def _finite_or_zero(peak: Tensor) -> Tensor:
     """Subtracting an infinite maximum from itself would give NaN."""
     return each(f"{peak.name}.finite", lambda x: scalar.if_then_else(scalar.isinf(x), 0, x), peak)

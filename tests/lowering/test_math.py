@@ -195,6 +195,18 @@ def test_the_vector_width_does_not_change_a_result(target, dtype, lanes):
 
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("target", CPUS)
+def test_exp_of_a_capped_argument_takes_a_shorter_way_to_the_same_bits(target, dtype):
+    x = -np.abs(np.concatenate([samples(dtype), np.linspace(0, 750, 100_000, dtype=dtype)]))
+    X = tecc.placeholder(x.shape, dtype)
+    y = tecc.compute(x.shape, lambda i: tecc.exp(tecc.if_then_else(X[i] > 0, 0, X[i])))
+    f, actual = tecc.build(tecc.create_schedule(y), [X, y], target), np.empty_like(x)
+    f(x, actual)
+    assert "ashr" not in f.get_source()
+    assert_identical(actual, run(("exp",), target, x)["exp"], "exp")
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("target", CPUS)
 def test_sine_and_cosine_keep_their_digits_next_to_a_zero(target, dtype):
     turns = np.concatenate([np.arange(1, 100_000), np.arange(100_000, 1 << 30, 21_001)])
     x = (turns * np.arccos(np.longdouble(0))).astype(dtype)

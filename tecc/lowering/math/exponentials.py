@@ -9,9 +9,10 @@ from __future__ import annotations
 from fractions import Fraction
 from typing import Final
 
-from tecc.ir.build import call, less, select
+from tecc.ir.build import call, constant_of, less, select
 from tecc.ir.dtypes import FLOAT32, FLOAT64
-from tecc.ir.expr import Expr
+from tecc.ir.expr import Binary, Call, Expr, Select
+from tecc.ir.operators import Op
 from tecc.lowering.math.floats import (
     LN2,
     LN10,
@@ -94,19 +95,31 @@ def moderate_exp2(x: Expr) -> Expr:
 
 def _power(x: Expr, log_of_base: Fraction, can_scale: bool) -> Expr:
     _, fraction_bits, bias = format_of(x)
-    step = LN2 / log_of_base
+    step, is_small = LN2 / log_of_base, _is_never_positive(x)
     # At these limits the result has already rounded to zero or to infinity.
-    inside = no_higher(
-        no_lower(x, float(-(bias + fraction_bits + 1) * step)), float((bias + 2) * step)
-    )
-    n, biased = nearest_integer(inside, float(1 / step), 2 * bias)
+    inside = no_lower(x, float(-(bias + fraction_bits + 1) * step))
+    inside = inside if is_small else no_higher(inside, float((bias + 2) * step))
+    lift = fraction_bits + 2 if is_small else bias
+    n, biased = nearest_integer(inside, float(1 / step), bias + lift)
     r = _remainder(inside, n, step)
-    near_one = _small_exp(r if log_of_base == 1 else r * float(log_of_base))
+    r = r if log_of_base == 1 else r * float(log_of_base)
     if can_scale:
-        return call("scale", near_one, n)
-    # 2^n may not be a normal number, but its two halves are. Only the second product rounds.
+        return call("scale", _small_exp(r), n)
+    # 2^n may not be a normal number, so it comes in two factors. Only the second product rounds.
+    if is_small:
+        return _small_exp(r, 2.0**-lift) * power_of_two(biased, x)
     half = biased >> 1
-    return near_one * power_of_two(half, x) * power_of_two(biased - half, x)
+    return _small_exp(r) * power_of_two(half, x) * power_of_two(biased - half, x)
+
+
+def _is_never_positive(x: Expr) -> bool:
+    """Whether the form of `x` shows it. The result then needs fewer steps, and is the same."""
+    match x:
+        case Call("neg", (Call("abs"),)):
+            return True
+        case Select(Binary(Op.LT, limit, value), capped, kept):
+            return capped is limit and kept is value and constant_of(limit) == 0
+    return False
 
 
 def _remainder(x: Expr, n: Expr, step: Fraction) -> Expr:
@@ -117,8 +130,10 @@ def _remainder(x: Expr, n: Expr, step: Fraction) -> Expr:
     return subtract_multiple(x, n, split(step, [fraction_bits - bias.bit_length()]))
 
 
-def _small_exp(r: Expr) -> Expr:
-    return fma(fma(polynomial(r, _EXPM1), r, 1), r, 1)
+def _small_exp(r: Expr, factor: float = 1) -> Expr:
+    """`exp(r) * factor`, where the factor is a power of two."""
+    terms = [term * factor for term in (1, 1, *_EXPM1[r.dtype.scalar])]
+    return polynomial(r, {r.dtype.scalar: terms})
 
 
 def _small_expm1(r: Expr) -> Expr:
