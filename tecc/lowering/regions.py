@@ -36,6 +36,7 @@ def infer_region(
     running = [_running_loops(read, site, scope) for read in reads]
     caps = [_caps(read, loops) for read, loops in zip(reads, running, strict=True)]
     loop_vars = {loop.var for loop in (*enclosing(site), *reads[0].reader.grid)}
+    is_on_chip = bool(reads[0].reader.grid) and scope is not Scope.GLOBAL
     region = []
     for dimension, size in enumerate(shape):
         lows, highs = [], []
@@ -45,10 +46,17 @@ def infer_region(
             lows.append(lowest(index, loops, inside))
             highs.append(highest(index, loops, inside, limits))
         low, high = _outermost(Op.MIN, lows, facts), _outermost(Op.MAX, highs, facts)
-        region.append(
-            _span(low, high, size, loop_vars, facts) if low and high else Span(ZERO, size)
-        )
+        span = _span(low, high, size, loop_vars, facts) if low and high else Span(ZERO, size)
+        region.append(_of_constant_size(span, facts) if is_on_chip else span)
     return region
+
+
+def _of_constant_size(span: Span, facts: Facts) -> Span:
+    """A dimension that is known to be short is taken whole, but a GPU's buffers need constants."""
+    if isinstance(span.size, Const):
+        return span
+    bound = facts.constant_bound(Poly.of(span.size), _LARGEST_FIXED_WINDOW)
+    return span if bound is None else Span(span.start, const(bound))
 
 
 def _running_loops(read: Read, site: Loop | None, scope: Scope) -> Ranges:

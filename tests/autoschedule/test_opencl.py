@@ -124,6 +124,13 @@ def test_a_transpose_goes_through_shared_memory():
     assert_computes(schedule, inputs, output)
 
 
+@pytest.mark.parametrize("function", [lambda x, w: ops.relu(x[:1] @ w), lambda x, _: x[:16].T * 2])
+def test_a_symbolic_size_that_is_known_to_be_less_than_a_tile(function):
+    inputs = declare([numbers(5, 33), numbers(33, 33)], symbolic=[5])
+    output = function(*inputs)
+    assert_computes(schedule_for(output, LARGE, Choices()), inputs, output)
+
+
 def test_every_tiling_that_a_tuner_may_ask_for_fits():
     a, b = (tecc.placeholder((1000, 1000), "float64") for _ in "ab")
     asked = Choices()
