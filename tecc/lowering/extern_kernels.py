@@ -1,4 +1,4 @@
-"""Lets an `extern` stage that names no threads run on a GPU, by the loops that it calls parallel."""
+"""Runs an `extern` stage that names no threads on a GPU, by way of its parallel loops."""
 
 from __future__ import annotations
 
@@ -48,7 +48,7 @@ def _on_threads(stmt: Stmt, stage: Produce) -> Stmt:
     threads = count if is_few else const(_GROUP_THREADS)
     group, thread = Var("group", INDEX), Var("thread", INDEX)
     item = rest = group * threads + thread
-    values = {}
+    values: dict[Var, Expr] = {}
     for var, extent in reversed(extents.items()):
         is_outermost = len(values) == len(extents) - 1
         values[var], rest = (rest, ZERO) if is_outermost else (rest % extent, rest // extent)
