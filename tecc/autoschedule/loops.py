@@ -13,6 +13,7 @@ from tecc.autoschedule.tiles import LONG_CHAIN, Tile, packed_loads
 from tecc.autoschedule.work import Sizes, Work
 from tecc.ir.expr import Load
 from tecc.lang.axis import Axis
+from tecc.lang.tensor import tensors_read
 from tecc.lowering.overhang import MOST_WASTE
 from tecc.schedule.inline import Inliner
 from tecc.schedule.schedule import Schedule
@@ -84,7 +85,7 @@ def _prefetch_next_block(nest: _Nest, group: Group, target: Target) -> None:
         is_large = work.count(work.axes_of(read)) * read.dtype.bytes > target.l2_bytes
         if read.buffer in shared and is_large and work.is_one_run(work.data, [read]):
             distance = work.count(work.data, nest.region) // nest.tile.width
-            work.stage.prefetch(read.buffer.tensor, loop, distance)
+            work.stage.prefetch(tensors_read([read])[0], loop, distance)
 
 
 def _build_flat_loop(work: Work, tile: Tile, blocks: Blocks, target: Target) -> None:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from typing import Any
+
+import numpy as np
 
 from tecc.codegen.llvm.module import llvm_module
 from tecc.codegen.opencl.kernels import kernel_info, opencl_source
@@ -14,10 +15,12 @@ from tecc.driver.lower import LoweredFunction, first_nest
 from tecc.driver.module import Module
 from tecc.driver.targets import variants_of
 from tecc.errors import BuildError
-from tecc.ir.stmt import Function, Kernel, Launch, Stmt
+from tecc.ir.operators import Array
+from tecc.ir.stmt import Function, Launch, Stmt
 from tecc.ir.walk import extern_symbols, walk
 from tecc.lowering.host import host_program
 from tecc.lowering.pipeline import context_of, run_passes
+from tecc.lowering.sharing import share_kernels
 from tecc.runtime import llvm
 from tecc.runtime.image import CpuImage, Image, OpenCLImage, Variant
 from tecc.target import Target
@@ -53,24 +56,45 @@ def build_image(
     machines = variants_of("llvm" if target is None else target)
     _check_host(machines[0], target_host)
     if isinstance(inputs, LoweredFunction | list | tuple):
-        lowerings = [lowered._for for lowered in _lowered(inputs, args)]
+        lowered = _lowered(inputs, args)
+        _check_outputs([each._nest for each in lowered])
+        images = [_compiled([each._for(cpu) for each in lowered], cpu, ()) for cpu in machines]
     else:
-        lowerings = [partial(run_passes, first_nest(inputs, args, name, binds, checks))]
-    if machines[0].is_gpu:
-        return _for_opencl(*_programs(lowerings, machines[0]))
-    return CpuImage(tuple(_for_cpu(*_programs(lowerings, cpu), cpu) for cpu in machines))
+        nest = first_nest(inputs, args, name, binds, checks)
+        _check_outputs([nest])
+        images = [image_of(nest, machine, ()) for machine in machines]
+    return joined(images)
 
 
-def _programs(
-    lowerings: Sequence[Callable[[Target], Function]], target: Target
-) -> tuple[list[Function], list[Stmt]]:
-    """Return the functions for a target, and the host program of each."""
-    functions = [lower_for(target) for lower_for in lowerings]
+def image_of(nest: Function, machine: Target, constants: Sequence[Array]) -> Image:
+    """Compile a first loop nest. The image refers to the arrays, and does not copy them."""
+    views = tuple(array.reshape(-1).view(np.uint8).data for array in constants)
+    return _compiled([run_passes(share_kernels(nest), machine)], machine, views)
+
+
+def joined(images: Sequence[Image]) -> Image:
+    """Make one image of those for several CPUs."""
+    variants = [each for image in images if isinstance(image, CpuImage) for each in image.variants]
+    return CpuImage(tuple(variants)) if variants else images[0]
+
+
+def _compiled(
+    functions: Sequence[Function], machine: Target, constants: tuple[memoryview, ...]
+) -> Image:
+    hosts = [host_program(function, context_of(function, machine)) for function in functions]
+    if machine.is_gpu:
+        return _for_opencl(functions, hosts)
+    return CpuImage((_for_cpu(functions, hosts, machine)._replace(constants=constants),))
+
+
+def _check_outputs(functions: Sequence[Function]) -> None:
     for function in functions:
         if not function.outputs:
             problem = f"no argument of '{function.name}' is computed, so a call would give nothing"
             raise BuildError(problem, "list the outputs among the arguments too: [A, B, C]")
-    return functions, [host_program(each, context_of(each, target)) for each in functions]
+        if function.constants:
+            problem = f"'{function.constants[0].name}' is a constant, which only a model can hold"
+            raise BuildError(problem, "make it a placeholder")
 
 
 def _check_host(target: Target, host: object) -> None:
@@ -104,8 +128,9 @@ def _for_cpu(functions: Sequence[Function], hosts: Sequence[Stmt], target: Targe
 
 
 def _for_opencl(functions: Sequence[Function], hosts: Sequence[Stmt]) -> OpenCLImage:
-    kernels: list[list[Kernel]] = [
-        [stmt.kernel for stmt in walk(host) if isinstance(stmt, Launch)] for host in hosts
+    kernels = [
+        list({x.kernel.name: x.kernel for x in walk(host) if isinstance(x, Launch)}.values())
+        for host in hosts
     ]
     source = opencl_source([kernel for own in kernels for kernel in own])
     programs = [

@@ -172,7 +172,7 @@ def _for_cpu(image: CpuImage) -> tuple[dict[str, Entry], Sources]:
     else:
         for symbol in variant.calls:
             c_function(symbol)  # Fails here, with a reason, and not in the linker.
-        functions = load_functions(variant.code, variant.signatures)
+        functions = load_functions(variant)
     return functions, {
         **dict.fromkeys(("", "ll"), lambda: variant.source),
         **dict.fromkeys(("asm", "s"), partial(llvm.emit_assembly, variant.source, variant.target)),

@@ -34,7 +34,7 @@ def encode(image: Image) -> bytes:
 
 
 def _to_json(value: Any, data: bytearray) -> Any:
-    if isinstance(value, bytes):
+    if isinstance(value, bytes | memoryview):
         data += value
         return [len(data) - len(value), len(value)]
     if isinstance(value, Origin):
@@ -76,6 +76,8 @@ def decode(content: bytes, title: str, *, is_embedded: bool = False) -> Image:
 
 
 def _from_json(value: Any, type_: Any, data: bytes) -> Any:
+    if type_ is memoryview:
+        return memoryview(_from_json(value, bytes, data))
     if type_ is bytes:
         start, size = _from_json(value, tuple[int, ...], data)
         if not 0 <= start <= start + size <= len(data):
@@ -87,7 +89,13 @@ def _from_json(value: Any, type_: Any, data: bytes) -> Any:
         return parse_dtype(value)
     if hasattr(type_, "_fields"):
         fields = _field_types(type_).items()
-        return type_(**{name: _from_json(value[name], field, data) for name, field in fields})
+        return type_(
+            **{
+                name: _from_json(value[name], field, data)
+                for name, field in fields
+                if name in value
+            }
+        )
     is_sequence = typing.get_origin(type_) is tuple
     if not isinstance(value, list if is_sequence else type_):
         raise TypeError(value)

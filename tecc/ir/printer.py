@@ -146,6 +146,8 @@ class _Printer:
                 return (
                     f"{self.name(buffer)} = empty({self.join([size])}, {buffer.dtype}, '{where}')"
                 )
+            case s.Again(number, buffers):
+                return f"kernel{number}({', '.join(self.name(new) for _, new in buffers)})"
             case s.Free(buffer):
                 return f"del {self.name(buffer)}"
             case s.Evaluate(value):
@@ -160,8 +162,12 @@ class _Printer:
                 return f"assert {self.join([condition])}"
             case s.Unpack(buffer, position):
                 return f"{self.name(buffer)} = args[{position}].data"
-            case s.Launch(kernel, grid):
-                args = ", ".join([*map(self.name, kernel.buffers), *map(self.name, kernel.scalars)])
+            case s.Constant(buffer, position):
+                return f"{self.name(buffer)} = constants[{position}]"
+            case s.Place(buffer, arena, offset):
+                return f"{self.name(buffer)} = {self.name(arena)}[{self.join([offset])}:]"
+            case s.Launch(kernel, buffers, grid):
+                args = ", ".join([*map(self.name, buffers), *map(self.name, kernel.scalars)])
                 return f"{kernel.name}{f'[{self.join(grid)}]' if grid else ''}({args})"
         raise InternalError(f"cannot print {stmt}")
 

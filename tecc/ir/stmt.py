@@ -101,6 +101,16 @@ class Produce(Stmt):
     origin: Origin
     is_extern: bool = False
     """Whether the user wrote its loops, so that no schedule can bind them."""
+    number: int | None = None
+    """What an `Again` calls it."""
+
+
+@dataclass(frozen=True, eq=False)
+class Again(Stmt):
+    """Runs an earlier `Produce` once more, with the second buffer of each pair for the first."""
+
+    number: int
+    buffers: tuple[tuple[Buffer, Buffer], ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -173,10 +183,28 @@ class Unpack(Stmt):
 
 
 @dataclass(frozen=True, eq=False)
+class Constant(Stmt):
+    """In a host program: makes `buffer` the data of the image's constant at `position`."""
+
+    buffer: Buffer
+    position: int
+
+
+@dataclass(frozen=True, eq=False)
+class Place(Stmt):
+    """In a host program for a CPU: makes `buffer` start `offset` bytes into `arena`."""
+
+    buffer: Buffer
+    arena: Buffer
+    offset: Expr
+
+
+@dataclass(frozen=True, eq=False)
 class Launch(Stmt):
-    """In a host program: runs `kernel` on the buffers and variables that it names."""
+    """In a host program: runs `kernel` on `buffers`, and on the variables that it names."""
 
     kernel: Kernel
+    buffers: tuple[Buffer, ...]
     grid: tuple[Expr, ...]
     """The extent of each of the kernel's grid loops. None is below 1."""
 
@@ -219,6 +247,8 @@ class Function:
     status: Buffer
     faults: tuple[Message, ...]
     """The message for each `Report` code, counting from 1."""
+    constants: tuple[Buffer, ...] = ()
+    """The buffers whose data comes with the compiled code."""
 
 
 def block(stmts: Iterable[Stmt]) -> Stmt:

@@ -23,7 +23,7 @@ from tecc.ir.walk import children, own_exprs, postorder
 
 def verify(function: Function) -> None:
     """Raise `InternalError` unless types agree and everything is defined where it is used."""
-    defined: set[Var | Buffer] = {function.status}
+    defined: set[Var | Buffer] = {function.status, *function.constants}
     for param in function.params:
         if isinstance(param, Scalar):
             defined.add(param.var)

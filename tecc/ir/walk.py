@@ -18,6 +18,7 @@ from tecc.ir.stmt import (
     If,
     Launch,
     Let,
+    Place,
     Prefetch,
     Produce,
     Report,
@@ -157,6 +158,8 @@ def own_exprs(stmt: Stmt) -> tuple[Expr, ...]:
             return (stmt.value,)
         case Allocate():
             return (stmt.size,)
+        case Place():
+            return (stmt.offset,)
         case Assert():
             return (stmt.condition, *(part for part in stmt.problem if isinstance(part, Expr)))
         case Launch():

@@ -23,6 +23,7 @@ from tecc.ir.operators import Array
 from tecc.ir.printer import show, show_shape
 from tecc.ir.stmt import Assert
 from tecc.ir.walk import postorder
+from tecc.lang.constants import ConstantOp
 from tecc.lang.extern import ExternOp
 from tecc.lang.functions import Variable
 from tecc.lang.interpret import Interpreter, call_c, indexable
@@ -119,6 +120,8 @@ class Evaluator:
             arrays = self.compute(op, [np.arange(size) for size in shape])
             for tensor, array in zip(op.outputs, arrays, strict=True):
                 self.arrays.setdefault(tensor.buffer, array)
+        elif isinstance(op, ConstantOp):
+            self.arrays[op.output(0).buffer] = np.asarray(op.value, order="C")
         elif isinstance(op, ScanOp):
             self.scan(op)
         elif isinstance(op, ExternOp):

@@ -13,6 +13,7 @@ from tecc.errors import InternalError, Origin
 from tecc.ir.dtypes import DType
 from tecc.ir.expr import Buffer, Expr, Message, Var
 from tecc.ir.stmt import Assert, Stmt
+from tecc.lang.constants import ConstantOp
 from tecc.lang.expression import Expression
 from tecc.lang.tensor import Operation, Tensor
 from tecc.lang.threads import ThreadAxis
@@ -20,12 +21,13 @@ from tecc.lang.threads import ThreadAxis
 _ONLY_FOR_PEOPLE: Final = frozenset({"name", "tag", "attrs"})
 
 
-def fingerprint(things: Sequence[Any]) -> str:
+def fingerprint(things: Sequence[Any], *, follows_tensors: bool = True) -> str:
     """Digest tensors, operations and variables, in their order, with all that they depend on.
 
     Names, source lines and the wording of messages are left out. To tell the orders of a function's
-    arguments apart, list the arguments.
+    arguments apart, list the arguments. Without `follows_tensors`, what fills a buffer is left out.
     """
+    skipped = _ONLY_FOR_PEOPLE if follows_tensors else _ONLY_FOR_PEOPLE | {"tensor"}
     digest = hashlib.sha256()
     found: list[Any] = []
     numbers: dict[int, int] = {}
@@ -49,11 +51,11 @@ def fingerprint(things: Sequence[Any]) -> str:
 
     digest.update(describe(things).encode())
     for node in found:  # It grows as it is read.
-        digest.update(f"\n{type(node).__name__}{describe(_parts(node))}".encode())
+        digest.update(f"\n{type(node).__name__}{describe(_parts(node, skipped))}".encode())
     return digest.hexdigest()
 
 
-def _parts(node: Any) -> list[Any]:
+def _parts(node: Any, skipped: frozenset[str]) -> list[Any]:
     match node:
         case Var():
             return [node.dtype, ThreadAxis.kind_of(node)]
@@ -63,10 +65,11 @@ def _parts(node: Any) -> list[Any]:
             return [node.op, node.buffer]
         case Assert():
             return [node.condition, node.is_read]
+        case ConstantOp():
+            return [node.outputs]  # Its values have no say in the code.
     # Every other attribute counts, so that one added later cannot be forgotten here.
     return [
         (name, value)
         for name, value in sorted(vars(node).items())
-        if name not in _ONLY_FOR_PEOPLE
-        and not isinstance(getattr(type(node), name, None), cached_property)
+        if name not in skipped and not isinstance(getattr(type(node), name, None), cached_property)
     ]

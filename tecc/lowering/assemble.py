@@ -23,6 +23,7 @@ from tecc.ir.stmt import (
 )
 from tecc.ir.walk import free_buffers, load_rewriter, map_accesses, postorder
 from tecc.lang.bounds import in_bounds
+from tecc.lang.constants import ConstantOp
 from tecc.lang.extern import ExternOp
 from tecc.lang.scan import ScanOp
 from tecc.lowering.externs import as_kernels, guard_statements
@@ -64,6 +65,7 @@ def assemble(
         frozenset(stored.intersection(params)),
         writer.status,
         tuple(writer.codes),
+        tuple(x.op.output(0).buffer for x in schedule.stages if isinstance(x.op, ConstantOp)),
     )
     check_signature(function, schedule, arguments)
     return function

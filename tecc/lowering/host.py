@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 from tecc.arith.facts import Facts
 from tecc.arith.simplify import simplify
@@ -12,8 +13,11 @@ from tecc.ir.dtypes import INT32, Kind
 from tecc.ir.expr import ONE, ZERO, Buffer, Var, const
 from tecc.ir.stmt import (
     GRID,
+    NOTHING,
+    Again,
     Allocate,
     Assert,
+    Constant,
     For,
     Free,
     Function,
@@ -26,7 +30,8 @@ from tecc.ir.stmt import (
     block,
     when,
 )
-from tecc.ir.walk import children, free_buffers, free_vars, own_exprs, postorder
+from tecc.ir.walk import children, free_buffers, free_vars, map_children, own_exprs, postorder
+from tecc.lowering.arena import in_one_arena
 from tecc.lowering.context import Context, map_children_with_facts
 from tecc.lowering.entry import check_arguments
 from tecc.lowering.legalize import legalize
@@ -34,21 +39,34 @@ from tecc.lowering.legalize import legalize
 
 def host_program(function: Function, context: Context) -> Stmt:
     """Return the program that checks the arguments, allocates, launches and frees."""
-    numbers = itertools.count()
+    target, numbers = context.target, itertools.count()
     aliased = frozenset(buffer for pair in function.in_place for buffer in pair)
 
+    launches: dict[int | None, Stmt] = {}
+
     def outline(stmt: Stmt, facts: Facts) -> Stmt:
+        if isinstance(stmt, Again):
+            return _on_buffers(launches.get(stmt.number, NOTHING), dict(stmt.buffers))
         if not isinstance(stmt, Produce):
             return map_children_with_facts(stmt, facts, outline)
         name = f"{function.name}_kernel{next(numbers)}"
-        return _launch(name, stmt, function, aliased, Context(context.target, facts))
+        launches[stmt.number] = _launch(name, stmt, function, aliased, Context(target, facts))
+        return launches[stmt.number]
 
     body = outline(function.body, context.facts)
+    body = body if target.is_gpu else in_one_arena(body)
     if function.faults:
-        body = _with_status(body, function, on_device=context.target.is_gpu)
-    host = block([check_arguments(function, context.target), body])
+        body = _with_status(body, function, on_device=target.is_gpu)
+    constants = [Constant(buffer, position) for position, buffer in enumerate(function.constants)]
+    host = block([check_arguments(function, target), *constants, body])
     # The stack VM has every integer operator as an instruction.
-    return host if context.target.is_gpu else legalize(host, context.target)
+    return host if target.is_gpu else legalize(host, target)
+
+
+def _on_buffers(stmt: Stmt, buffers: Mapping[Buffer, Buffer]) -> Stmt:
+    if isinstance(stmt, Launch):
+        return replace(stmt, buffers=tuple(buffers[buffer] for buffer in stmt.buffers))
+    return map_children(stmt, lambda child: _on_buffers(child, buffers))
 
 
 def _launch(
@@ -68,7 +86,7 @@ def _launch(
     kernel = Kernel(
         name, tuple(buffers), tuple(scalars), tuple(grid), body, aliased, narrow, stmt.origin
     )
-    launch: Stmt = Launch(kernel, tuple(loop.stop for loop in grid))
+    launch: Stmt = Launch(kernel, kernel.buffers, tuple(loop.stop for loop in grid))
     for loop in reversed(grid):
         launch = when(simplify(greater(loop.stop, 0), context.facts), launch)
     return launch

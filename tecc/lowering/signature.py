@@ -110,8 +110,9 @@ def check_signature(function: Function, schedule: Schedule, arguments: Container
                     f"'{tensor.name}' is an argument, so transform_layout cannot change it",
                     "take it out of the arguments, or transform a cache of it",
                 )
+    known.difference_update(params, function.constants)
     for buffer in free_buffers(function.body):
-        if buffer not in params and buffer in known:
+        if buffer in known:
             problem = f"the input '{buffer.name}' is not among the arguments"
             raise BuildError(problem, "add it to the list of arguments")
     used = set(free_vars(function.body)).union(

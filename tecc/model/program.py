@@ -10,37 +10,28 @@ from typing import Any
 import numpy as np
 
 from tecc.autoschedule import records
-from tecc.autoschedule.auto import auto_schedule
 from tecc.autoschedule.gpu.limits import with_limits
 from tecc.driver import cache
-from tecc.driver.build import build_image
 from tecc.driver.module import Module
-from tecc.driver.targets import single_targets, variants_of
+from tecc.driver.targets import variants_of
 from tecc.errors import ArgumentError, BoundsError
 from tecc.export.container import decode, encode
 from tecc.ir.dtypes import DType
 from tecc.lang.fingerprint import fingerprint
 from tecc.lang.tensor import operations_of
 from tecc.model.arguments import Arguments, ArrayForm, ConstantForm, Form
+from tecc.model.compiler import compile_tensors
 from tecc.model.layouts import storage_of
 from tecc.model.trace import Trace
 from tecc.runtime import llvm, ndarray
 from tecc.runtime.device import Device, opencl
 from tecc.runtime.dlpack import OPENCL
-from tecc.runtime.image import CpuImage, Image
+from tecc.runtime.image import Image
 from tecc.runtime.ndarray import NDArray
 
 
 def compile_trace(trace: Trace, target: str, name: str) -> Image:
-    """Each variant gets a schedule of its own."""
-    images = [
-        build_image(
-            auto_schedule(trace.outputs, single), trace.params, single, None, name, trace.binds
-        )
-        for single in single_targets(target)
-    ]
-    variants = [each for image in images if isinstance(image, CpuImage) for each in image.variants]
-    return CpuImage(tuple(variants)) if variants else images[0]
+    return compile_tensors(trace.params, trace.outputs, target, name, trace.binds)
 
 
 def _all_that_decides_the_code(trace: Trace, target: str) -> str:

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import ctypes
 import struct
-from collections.abc import Sequence
 from functools import cache, partial
 from typing import Any, Final, NoReturn
 
@@ -18,6 +17,7 @@ import numpy as np
 from tecc.ir.dtypes import FLOAT32, FLOAT64, INT64
 from tecc.runtime import builtin, llvm, pool
 from tecc.runtime.dlpack import as_struct, type_code
+from tecc.runtime.image import Variant
 from tecc.runtime.ndarray import NDArray
 from tecc.runtime.signature import MAX_DETAILS, Entry, Param, Signature
 
@@ -37,11 +37,20 @@ def entry_symbol(name: str) -> str:
     return f"{name}_entry"
 
 
-def load_functions(image: bytes, signatures: Sequence[Signature]) -> dict[str, Entry]:
-    uses_pool = pool.PARALLEL_FOR.encode() in image
-    imports = {pool.PARALLEL_FOR: pool.parallel_for_address()} if uses_pool else {}
-    library = llvm.load(image, [entry_symbol(signature.name) for signature in signatures], imports)
-    return {signature.name: _Function(signature, library).callable() for signature in signatures}
+def constant_symbol(position: int) -> str:
+    return f"tecc.constant.{position}"
+
+
+def load_functions(variant: Variant) -> dict[str, Entry]:
+    signatures = variant.signatures
+    imports = {
+        constant_symbol(position): np.frombuffer(data, np.uint8).ctypes.data
+        for position, data in enumerate(variant.constants)
+    }
+    if pool.PARALLEL_FOR.encode() in variant.code:
+        imports[pool.PARALLEL_FOR] = pool.parallel_for_address()
+    library = llvm.load(variant.code, [entry_symbol(each.name) for each in signatures], imports)
+    return {x.name: _Function(x, library, variant.constants).callable() for x in signatures}
 
 
 def native_address(entry: Entry) -> int | None:
@@ -51,9 +60,9 @@ def native_address(entry: Entry) -> int | None:
 
 
 class _Function:
-    def __init__(self, signature: Signature, library: Any) -> None:
+    def __init__(self, signature: Signature, library: Any, constants: object) -> None:
         self.signature = signature
-        self.library = library  # Keeps the code alive.
+        self.kept_alive = library, constants
         self.address: int = library[entry_symbol(signature.name)]
         self.native = _NativeEntry(self.address)
 

@@ -25,6 +25,8 @@ class Variant(NamedTuple):
     """An object file."""
     source: str
     """The LLVM IR that it was compiled from."""
+    constants: tuple[memoryview, ...] = ()
+    """The bytes of each, starting at a multiple of 64. The code refers to them by symbols."""
 
     @property
     def target(self) -> Target:

@@ -13,7 +13,7 @@ from tecc.autoschedule.auto import schedule_with
 from tecc.autoschedule.choices import Choices
 from tecc.driver import cache
 from tecc.lang.fingerprint import fingerprint
-from tecc.model import program
+from tecc.model import compiler, program
 from tecc.runtime import opencl
 from tests.support import assert_same, f32, i32, numbers, python, refused
 
@@ -118,9 +118,9 @@ def record_another_schedule(output):
 
 
 def test_tuning_results_take_over_from_cached_and_loaded_code(monkeypatch):
-    built, build = [], program.build_image
+    built, build = [], compiler.first_nest
     monkeypatch.setattr(
-        program, "build_image", lambda s, *a: built.append(records.outline(s)) or build(s, *a)
+        compiler, "first_nest", lambda s, *a: built.append(records.outline(s)) or build(s, *a)
     )
     x, product, other = numbers(64, 64), tecc.jit(lambda a, b: a @ b), tecc.jit(lambda a: -a)
     for _ in range(2):

@@ -18,7 +18,7 @@ from tecc.ir.build import maximum
 from tecc.ir.dtypes import INDEX
 from tecc.ir.expr import Buffer, Const, Var
 from tecc.ir.walk import free_buffers, free_vars
-from tecc.runtime.cpu import entry_symbol
+from tecc.runtime.cpu import constant_symbol, entry_symbol
 from tecc.runtime.pool import PARALLEL_FOR
 from tecc.runtime.signature import OUT_OF_MEMORY
 
@@ -44,11 +44,13 @@ class _Module:
     def __init__(self) -> None:
         self.definitions: list[str] = []
         self.declarations: dict[str, str] = {}
+        self.outlined: set[str] = set()
 
     def outline(
         self, name: str, inputs: Sequence[Buffer | Var], body: s.Stmt, aliased: Collection[Buffer]
     ) -> None:
         """Define a function of buffers and variables."""
+        self.outlined.add(name)
         function = _Function(self, name, aliased, {})
         params = []
         for thing in inputs:
@@ -155,10 +157,18 @@ class _Function:
                 self.check(stmt)
             case s.Unpack(buffer, position):
                 exprs.pointers[buffer] = exprs.data_of(position)
-            case s.Launch(kernel):
-                inputs: tuple[Buffer | Var, ...] = (*kernel.buffers, *kernel.scalars)
-                self.module.outline(kernel.name, inputs, kernel.body, kernel.aliased)
-                self.call(kernel.name, [self.passed(thing) for thing in inputs])
+            case s.Constant(buffer, position):
+                pointer = exprs.pointers[buffer] = f"@{constant_symbol(position)}"
+                self.module.declarations[pointer] = f"{pointer} = external global [0 x i8]"
+            case s.Place(buffer, arena, offset):
+                address = f"getelementptr i8, {self.passed(arena)}, {exprs.typed(offset)}"
+                exprs.pointers[buffer] = out.value(address)
+            case s.Launch(kernel, buffers):
+                if kernel.name not in self.module.outlined:
+                    inputs: tuple[Buffer | Var, ...] = (*kernel.buffers, *kernel.scalars)
+                    self.module.outline(kernel.name, inputs, kernel.body, kernel.aliased)
+                args: tuple[Buffer | Var, ...] = (*buffers, *kernel.scalars)
+                self.call(kernel.name, [self.passed(thing) for thing in args])
             case _:
                 raise InternalError(f"no LLVM code for {type(stmt).__name__}")
 

@@ -98,9 +98,9 @@ class Assembler:
             case s.Store(buffer, (e.ZERO,), value):
                 self.push(value)
                 self.emit(Opcode.WRITE, self.buffers[buffer])
-            case s.Launch(kernel, grid):
+            case s.Launch(kernel, buffers, grid):
                 extents = {loop.kind: x for loop, x in zip(kernel.grid, grid, strict=True)}
-                self.push(*(e.const(self.buffers[buffer]) for buffer in kernel.buffers))
+                self.push(*(e.const(self.buffers[buffer]) for buffer in buffers))
                 self.push(*kernel.scalars, *(extents.get(kind, e.ONE) for kind in s.GRID))
                 self.emit(Opcode.LAUNCH, self.kernels[kernel.name])
             case _:

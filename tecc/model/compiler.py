@@ -1,0 +1,74 @@
+"""Compiles a whole graph to one function, with its constants."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from tecc.autoschedule.auto import auto_schedule
+from tecc.driver.build import image_of, joined
+from tecc.driver.lower import first_nest
+from tecc.driver.targets import single_targets, target_info
+from tecc.lang.declare import compute
+from tecc.lang.tensor import PlaceholderOp, Tensor
+from tecc.model.graph import Graph
+from tecc.model.weights import with_constants
+from tecc.runtime.image import Image
+
+Progress = Callable[[str, float], None]
+"""Takes the step that is starting, and the share of the work that is done."""
+
+
+def _quiet(step: str, share: float) -> None:
+    pass
+
+
+def compile_graph(
+    graph: Graph,
+    target: str = "llvm",
+    name: str = "model",
+    *,
+    exact: bool = False,
+    progress: Progress = _quiet,
+) -> Image:
+    """With `exact`, leave out the rewrites that change rounding."""
+    progress("Simplifying", 0)
+    outputs = as_results(graph.outputs.values())
+    return compile_tensors([*graph.inputs.values(), *outputs], outputs, target, name, {}, progress)
+
+
+def as_results(tensors: Iterable[Tensor]) -> list[Tensor]:
+    """Copy inputs and repeats, since each result is an array of its own."""
+    results: dict[Tensor, None] = {}
+    for tensor in tensors:
+        if isinstance(tensor.op, PlaceholderOp) or tensor in results:
+            tensor = compute(tensor.shape, tensor.__call__, f"{tensor.name}.copy")
+        results[tensor] = None
+    return list(results)
+
+
+def compile_tensors(
+    params: Sequence[Any],
+    outputs: Sequence[Tensor],
+    target: str,
+    name: str,
+    binds: Any,
+    progress: Progress = _quiet,
+) -> Image:
+    """Each variant gets a schedule of its own."""
+    singles, images = single_targets(target), list[Image]()
+
+    def start(step: str, share: float) -> None:
+        progress(step, (len(images) + share) / len(singles))
+
+    for single in singles:
+        machine = target_info(single)
+        start("Scheduling", 0.1)
+        schedule = auto_schedule(list(outputs), single)
+        start("Lowering", 0.3)
+        nest = first_nest(schedule, params, name, binds, True)
+        start("Packing weights", 0.45)
+        nest, constants = with_constants(nest, not machine.is_gpu)
+        start("Compiling", 0.55)
+        images.append(image_of(nest, machine, constants))
+    return joined(images)

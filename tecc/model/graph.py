@@ -1,0 +1,14 @@
+"""What a front end hands to the compiler."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from tecc.lang.tensor import Tensor
+
+
+class Graph(NamedTuple):
+    """Placeholders and results under their names. The compiled function takes them in order."""
+
+    inputs: dict[str, Tensor]
+    outputs: dict[str, Tensor]

@@ -1,0 +1,77 @@
+"""Runs the stages of a loop nest that read only constants, so that weights are packed once."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tecc.driver.build import image_of
+from tecc.driver.module import Module
+from tecc.driver.targets import target_info
+from tecc.ir.expr import Buffer, Const
+from tecc.ir.operators import Array
+from tecc.ir.stmt import Allocate, Free, Function, Produce, Stmt, block, statements
+from tecc.ir.walk import buffers_written, extern_symbols, free_buffers, free_vars
+from tecc.lang.constants import value_of
+from tecc.runtime.ndarray import CACHE_LINE, aligned_array
+
+
+def with_constants(nest: Function, is_for_cpu: bool) -> tuple[Function, list[Array]]:
+    """Return what is left to do in each call, and the arrays of its constants."""
+    arrays = {x: value for x in nest.constants if (value := value_of(x)) is not None}
+    writers = Counter(x for stmt in statements(nest.body) for x in buffers_written(stmt))
+    counts = {
+        x.buffer: x.size.value
+        for x in statements(nest.body)
+        if isinstance(x, Allocate) and isinstance(x.size, Const) and writers[x.buffer] == 1
+    }
+    early: list[Stmt] = []
+    late: list[Stmt] = []
+    for stmt in statements(nest.body):
+        others = {buffer for buffer in free_buffers(stmt) if buffer not in arrays}
+        if is_for_cpu and others <= counts.keys() and _only_writes(stmt, others):
+            arrays |= {buffer: _zeros(counts[buffer], buffer) for buffer in others}
+            early.append(stmt)
+        else:
+            late.append(stmt)
+    if early:
+        _run(_part(nest, early, arrays, params=(), requirements=(), in_place=frozenset()), arrays)
+    rest = _part(nest, late, arrays)
+    return rest, [_aligned(arrays[buffer], buffer) for buffer in rest.constants]
+
+
+def _only_writes(stmt: Stmt, buffers: set[Buffer]) -> bool:
+    is_pure = isinstance(stmt, Produce) and not (free_vars(stmt) or extern_symbols(stmt))
+    return is_pure and buffers <= set(buffers_written(stmt))
+
+
+def _part(nest: Function, stmts: list[Stmt], arrays: dict[Buffer, Array], **rest: Any) -> Function:
+    body = block(x for x in stmts if not (isinstance(x, Allocate | Free) and x.buffer in arrays))
+    constants = tuple(buffer for buffer in free_buffers(body) if buffer in arrays)
+    return replace(nest, body=body, constants=constants, **rest)
+
+
+def _run(function: Function, arrays: dict[Buffer, Array]) -> None:
+    """It takes no arguments: its results too are linked in, as if they were constants."""
+    for buffer in function.constants:
+        arrays[buffer] = np.require(arrays[buffer], requirements=["C", "A"])
+    linked = [arrays[buffer] for buffer in function.constants]
+    Module(image_of(replace(function, faults=()), target_info("llvm"), linked))()
+
+
+def _zeros(count: int, buffer: Buffer) -> Array:
+    """Padding is never written, and an export should be the same each time."""
+    array = aligned_array((count,), buffer.dtype)
+    array.fill(0)
+    return array
+
+
+def _aligned(array: Array, buffer: Buffer) -> Array:
+    if array.flags.c_contiguous and array.ctypes.data % CACHE_LINE == 0:
+        return array
+    copy = aligned_array(array.shape, buffer.dtype)
+    copy[...] = array
+    return copy
