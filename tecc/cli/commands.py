@@ -92,7 +92,7 @@ def _describe_code(image: Image) -> Iterator[str]:
         yield f"runs here: no, it {reason}" if reason else f"runs here: yes, as {best.cpu}"
         return
     for program in image.programs:
-        verify(program)
+        verify(program, len(image.constants))
     kernels = sum(len(program.kernels) for program in image.programs)
     words = sum(len(program.code) for program in image.programs)
     yield f"code: OpenCL, {kernels} kernel{'s' * (kernels != 1)}, {words} words of bytecode"

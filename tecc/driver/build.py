@@ -83,7 +83,7 @@ def _compiled(
 ) -> Image:
     hosts = [host_program(function, context_of(function, machine)) for function in functions]
     if machine.is_gpu:
-        return _for_opencl(functions, hosts)
+        return _for_opencl(functions, hosts)._replace(constants=constants)
     return CpuImage((_for_cpu(functions, hosts, machine)._replace(constants=constants),))
 
 

@@ -19,9 +19,10 @@ import platformdirs
 from tecc.driver import IMPORTED_AT
 from tecc.errors import FileError
 from tecc.export.files import write_atomically
+from tecc.export.storage import Pieces, digest, read_aligned, size_of
 from tecc.runtime import llvm
 
-DEFAULT_MEGABYTES: Final = 256
+DEFAULT_MEGABYTES: Final = 4000
 _DIGEST_BYTES: Final = 32
 
 
@@ -34,28 +35,47 @@ def folder() -> Path:
 
 def remembered(description: str, make: Callable[[], bytes]) -> bytes:
     """Return what `make` returns, which must depend only on `description` and on the compiler."""
-    if not ((limit := _limit()) and (compiler := _compiler())):
-        return make()
-    key = hashlib.sha256(compiler + description.encode()).digest()
-    path = folder() / "code" / key.hex()
-    with contextlib.suppress(OSError):
-        entry = path.read_bytes()
-        if entry[:_DIGEST_BYTES] == _checksum(key, content := entry[_DIGEST_BYTES:]):
-            with contextlib.suppress(OSError):
-                os.utime(path)
-            return content
+    if (found := fetch(description)) is not None:
+        return bytes(found)
     content = make()
-    with contextlib.suppress(OSError, FileError):
-        # Whoever can write here can run code in this user's processes.
-        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        write_atomically({path: _checksum(key, content) + content})
-        _trim(path.parent, limit)
+    store(description, [content])
     return content
 
 
-def _checksum(key: bytes, content: bytes) -> bytes:
-    """With the key in it, a whole entry under another's name counts as damaged too."""
-    return hashlib.sha256(key + content).digest()
+def is_on() -> bool:
+    return bool(_limit() and _compiler())
+
+
+def fetch(description: str) -> memoryview | None:
+    """The result starts at a multiple of 64 bytes."""
+    if not is_on():
+        return None
+    key, path = _place(description)
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        entry = read_aligned(file)
+        # With the key in the checksum, a whole entry under another's name counts as damaged too.
+        if entry[-_DIGEST_BYTES:] == digest([key, content := entry[:-_DIGEST_BYTES]]):
+            with contextlib.suppress(OSError):
+                os.utime(path)
+            return content
+    return None
+
+
+def store(description: str, content: Pieces) -> None:
+    """An entry that would take over half of the cache is not worth what it would push out."""
+    if not is_on() or size_of(content) > _limit() // 2:
+        return
+    key, path = _place(description)
+    with contextlib.suppress(OSError, FileError):
+        # Whoever can write here can run code in this user's processes.
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        write_atomically({path: [*content, digest([key, *content])]})
+        _trim(path.parent, _limit())
+
+
+def _place(description: str) -> tuple[bytes, Path]:
+    key = digest([_compiler() or b"", description.encode(errors="backslashreplace")])
+    return key, folder() / "code" / key.hex()
 
 
 def _limit() -> int:
@@ -67,7 +87,10 @@ def _limit() -> int:
 
 
 def _trim(entries: Path, limit: int) -> None:
-    """Delete the entries that were used longest ago, and drafts that a crash left behind."""
+    """Delete the entries that were used longest ago, and drafts that a crash left behind.
+
+    Small entries stay if they fit in the room that a large one leaves.
+    """
     files = []
     for path in entries.iterdir():
         if len(path.name) == 2 * _DIGEST_BYTES or path.name.startswith(".tecc-"):
@@ -75,9 +98,10 @@ def _trim(entries: Path, limit: int) -> None:
                 status = path.stat()
                 files.append((status.st_mtime_ns, status.st_size, path))
     for _, size, path in sorted(files, reverse=True):
-        limit -= size
-        if limit < 0:
+        if size > limit:
             path.unlink(missing_ok=True)
+        else:
+            limit -= size
 
 
 @cache
@@ -86,13 +110,13 @@ def _compiler(root: Path = Path(__file__).parents[1]) -> bytes | None:
 
     After an upgrade under a running process, the old compiler must not file code as the new one.
     """
-    digest = hashlib.sha256(llvm.version().encode())
+    state = hashlib.sha256(llvm.version().encode())
     for path in sorted(root.rglob("*")):
         if path.suffix in (".py", ".ll"):
             try:
-                digest.update(path.read_bytes())
+                state.update(path.read_bytes())
                 if IMPORTED_AT < path.stat().st_ctime_ns <= time.time_ns():
                     return None
             except OSError:  # An editor's lock file may be a link to nothing.
                 continue
-    return digest.digest()
+    return state.digest()

@@ -70,7 +70,7 @@ class Module:
         self.__call__: Entry = next(iter(self._functions.values()), _not_callable)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickle, (_files().encode(self._image),)
+        return _unpickle, (b"".join(_files().encode(self._image)),)
 
     def __repr__(self) -> str:
         return f"Module({self.type_key!r}, functions={list(self._functions)})"
@@ -184,10 +184,12 @@ def _refuse_to_run(reason: str, *args: Any) -> NoReturn:
 
 
 def _for_opencl(image: OpenCLImage) -> tuple[dict[str, Entry], Sources]:
-    programs, source = image
+    programs, source, constants = image
     if not programs:
         return {}, dict.fromkeys(("", "cl"), lambda: source)
-    functions: dict[str, Entry] = {x.signature.name: HostFunction(x, source) for x in programs}
+    functions: dict[str, Entry] = {
+        program.signature.name: HostFunction(program, source, constants) for program in programs
+    }
     return functions, {"": lambda: "\n".join(program.disassemble() for program in programs)}
 
 

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 import struct
 import typing
 from functools import cache
 from typing import Any, Final
 
+import numpy as np
+
 from tecc.errors import FileError, Origin, TeccError
+from tecc.export.storage import Piece, Pieces, Storage, aligned_memory, digest, padding
 from tecc.ir.dtypes import DType, parse_dtype
 from tecc.runtime.image import CpuImage, Image, OpenCLImage
 
@@ -25,18 +27,23 @@ _AGAIN: Final = "copy it again, or export it again"
 _field_types: Final = cache(typing.get_type_hints)
 
 
-def encode(image: Image) -> bytes:
-    data = bytearray()
+def encode(image: Image) -> Pieces:
+    return encode_into(image, Storage())[0]
+
+
+def encode_into(image: Image, data: Storage) -> tuple[Pieces, int]:
+    """Return the file, and the offset in it of `data`, which gets the image's bytes."""
     kind = "cpu" if isinstance(image, CpuImage) else "opencl"
     manifest = json.dumps({"kind": kind, **_to_json(image, data)}, separators=(",", ":")).encode()
-    content = _HEADER.pack(MAGIC, VERSION, len(manifest), len(data)) + manifest + data
-    return content + hashlib.sha256(content).digest()
+    manifest += b" " * padding(_HEADER.size + len(manifest))
+    start = _HEADER.pack(MAGIC, VERSION, len(manifest), data.size) + manifest
+    pieces = [start, *data.pieces]
+    return [*pieces, digest(pieces)], len(start)
 
 
-def _to_json(value: Any, data: bytearray) -> Any:
+def _to_json(value: Any, data: Storage) -> Any:
     if isinstance(value, bytes | memoryview):
-        data += value
-        return [len(data) - len(value), len(value)]
+        return [data.add(value), len(value)]
     if isinstance(value, Origin):
         # The file of the source stays behind, so its line cannot be quoted.
         return value.place
@@ -47,8 +54,14 @@ def _to_json(value: Any, data: bytearray) -> Any:
     return str(value) if isinstance(value, DType) else value
 
 
-def decode(content: bytes, title: str, *, is_embedded: bool = False) -> Image:
-    """`title` names the file in messages. Other bytes may follow an embedded image."""
+def decode(
+    content: Piece, title: str, *, is_embedded: bool = False, is_intact: bool = False
+) -> Image:
+    """`title` names the file in messages. The image's constants may be views of `content`.
+
+    Other bytes may follow an embedded image. An intact one has passed another checksum.
+    """
+    content = memoryview(content)
     if not MAGIC.startswith(content[: len(MAGIC)]):
         remedy = "pass a .so or .tecc file that export_library wrote"
         raise FileError(f"{title} is not a tecc module", remedy)
@@ -63,24 +76,32 @@ def decode(content: bytes, title: str, *, is_embedded: bool = False) -> Image:
     size = end + _DIGEST_BYTES
     if len(content) < size:
         raise FileError(f"{title} is truncated: it has {len(content)} of {size} bytes", _AGAIN)
-    digest = content[end : size if is_embedded else None]
-    if hashlib.sha256(memoryview(content)[:end]).digest() != digest:
+    if not is_intact and digest([content[:end]]) != content[end : size if is_embedded else None]:
         raise FileError(f"{title} is damaged: its checksum does not match", _AGAIN)
     try:
-        manifest = json.loads(content[_HEADER.size : middle])
-        image: Image = _from_json(manifest, _KINDS[manifest["kind"]], content[middle:end])
+        manifest = json.loads(bytes(content[_HEADER.size : middle]))
+        data = _aligned(content[middle:end])
+        image: Image = _from_json(manifest, _KINDS[manifest["kind"]], data)
         image.signatures  # noqa: B018 (A CPU image has at least one variant.)
     except (LookupError, TypeError, ValueError, RecursionError, TeccError):
         raise FileError(f"{title} is damaged: its manifest is malformed", _AGAIN) from None
     return image
 
 
-def _from_json(value: Any, type_: Any, data: bytes) -> Any:
-    if type_ is memoryview:
-        return memoryview(_from_json(value, bytes, data))
+def _aligned(data: memoryview) -> memoryview:
+    if not padding(np.frombuffer(data, np.uint8).ctypes.data):
+        return data
+    copy = aligned_memory(len(data))
+    copy[:] = data
+    return copy
+
+
+def _from_json(value: Any, type_: Any, data: memoryview) -> Any:
     if type_ is bytes:
+        return bytes(_from_json(value, memoryview, data))
+    if type_ is memoryview:
         start, size = _from_json(value, tuple[int, ...], data)
-        if not 0 <= start <= start + size <= len(data):
+        if not 0 <= start <= start + size <= len(data) or padding(start):
             raise ValueError(value)
         return data[start : start + size]
     if type_ is Origin:
@@ -89,13 +110,7 @@ def _from_json(value: Any, type_: Any, data: bytes) -> Any:
         return parse_dtype(value)
     if hasattr(type_, "_fields"):
         fields = _field_types(type_).items()
-        return type_(
-            **{
-                name: _from_json(value[name], field, data)
-                for name, field in fields
-                if name in value
-            }
-        )
+        return type_(**{name: _from_json(value[name], field, data) for name, field in fields})
     is_sequence = typing.get_origin(type_) is tuple
     if not isinstance(value, list if is_sequence else type_):
         raise TypeError(value)

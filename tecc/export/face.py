@@ -6,16 +6,19 @@ and the thread pool into one object file.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Final, NamedTuple
 
 from tecc.codegen.llvm.text import stored_type_of
 from tecc.errors import BuildError
-from tecc.export import messages
+from tecc.export import elf, messages
+from tecc.export.data import Data
 from tecc.export.names import check_function_name
+from tecc.export.storage import Pieces
 from tecc.runtime import llvm, pool
-from tecc.runtime.cpu import entry_symbol
+from tecc.runtime.cpu import constant_symbol, entry_symbol
 from tecc.runtime.dlpack import DEVICE_NAMES, DTYPE_OF_CODE
 from tecc.runtime.features import FEATURES, needed_features, platform_of
 from tecc.runtime.image import CpuImage, Image, Variant
@@ -26,6 +29,7 @@ EXPLAINED: Final = -2
 """What an entry returns once it has put a reason of its own in `tecc_error_buffer_v1()`."""
 ERROR_BYTES: Final = 2048
 
+_PLACEHOLDER: Final = "face.data"
 _NO_POOL: Final = "define internal ptr @face.start_pool() { ret ptr null }"
 _ESCAPES: Final = [f"\\{byte:02X}" for byte in range(256)]
 
@@ -41,8 +45,8 @@ def triple_of(image: Image) -> str:
     return image.variants[0].triple if isinstance(image, CpuImage) else llvm.host()[0]
 
 
-def object_file(image: Image, embedded: bytes) -> bytes:
-    """Compile the C face, with a CPU module's code. `embedded` goes in as it is."""
+def object_file(image: Image, data: Data) -> Pieces:
+    """Compile the C face, with a CPU module's code."""
     baseline = _baseline(triple_of(image))
     variants = image.variants if isinstance(image, CpuImage) else ()
     for signature in image.signatures:
@@ -60,15 +64,16 @@ def object_file(image: Image, embedded: bytes) -> bytes:
     tables.variants([variant.target for variant in variants] or [baseline])
     for alternatives in zip(*bodies, strict=True):
         tables.function(alternatives)
-    if embedded:
-        tables.embed(embedded)
+    if data.pieces:
+        tables.leave_room_for(data)
     runtime = [_read("face"), _read(platform_of(baseline.triple)[0])]
     runtime.append(_read("threads") if uses_pool else _NO_POOL)
     parts = [("\n".join([*runtime, *tables.lines]), baseline)]
     parts += [(pool.source(baseline.triple), baseline)] * uses_pool
-    parts += [(_renamed(*numbered), numbered[1].target) for numbered in enumerate(variants)]
+    parts += [(_renamed(number, each, data), each.target) for number, each in enumerate(variants)]
     private = [body.symbol for own in bodies for body in own] if variants else []
-    return llvm.emit_linked(parts, private)
+    code = llvm.emit_linked(parts, private)
+    return elf.with_data(code, _PLACEHOLDER, data.symbol, data.pieces) if data.pieces else [code]
 
 
 def _baseline(triple: str) -> Target:
@@ -91,13 +96,23 @@ def _symbol(variant: int, signature: Signature) -> str:
     return f"{signature.name}.variant{variant}"
 
 
-def _renamed(number: int, variant: Variant) -> str:
-    """Give a variant's entries names that those of the others do not have."""
-    text = variant.source
+def _renamed(number: int, variant: Variant, data: Data) -> str:
+    """Give a variant's entries names that the others lack, and its constants their places."""
+    places = {
+        f"@{constant_symbol(position)}": f"getelementptr (i8, ptr @{data.symbol}, i64 {offset})"
+        for position, offset in enumerate(data.offsets[number])
+    }
+    lines = [x for x in variant.source.split("\n") if x.partition(" ")[0] not in places]
+    text = re.sub(r"@[\w.]+", lambda name: places.get(name[0], name[0]), "\n".join(lines))
+    text += f"\n{_declaration(data)}\n" * bool(places)
     for signature in variant.signatures:
         before, after = entry_symbol(signature.name), _symbol(number, signature)
         text = text.replace(f"define i32 @{before}(", f"define i32 @{after}(")
     return text
+
+
+def _declaration(data: Data) -> str:
+    return f"@{data.symbol} = external hidden global [0 x i8], align 64"
 
 
 class _Tables:
@@ -123,11 +138,17 @@ class _Tables:
     def text(self, text: str) -> str:
         return self.constant(_string(text))
 
-    def embed(self, content: bytes) -> None:
-        self.constant(_bytes(content), "@face.image")
-        self.lines.append(
-            '@llvm.used = appending global [1 x ptr] [ptr @face.image], section "llvm.metadata"'
-        )
+    def leave_room_for(self, data: Data) -> None:
+        """LLVM would take minutes to parse weights, so they are put into its output.
+
+        Linkers for x86-64 put this section last, where its size keeps nothing out of reach.
+        """
+        self.lines += [
+            f'@{_PLACEHOLDER} = internal constant i8 0, section ".lrodata", align 64',
+            _declaration(data),
+            f"@llvm.used = appending global [2 x ptr] [ptr @{_PLACEHOLDER}, ptr @{data.symbol}], "
+            'section "llvm.metadata"',
+        ]
 
     def variants(self, targets: Sequence[Target]) -> None:
         needs = [self.constant(_array("%need", self._needs(target))) for target in targets]
@@ -195,8 +216,5 @@ def _pointers(pointers: Sequence[str]) -> str:
 
 
 def _string(text: str) -> str:
-    return _bytes(text.encode(errors="replace") + b"\0")
-
-
-def _bytes(content: bytes) -> str:
+    content = text.encode(errors="replace") + b"\0"
     return f'[{len(content)} x i8] c"{content.decode("latin-1").translate(_ESCAPES)}"'

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import secrets
 import shutil
 from collections.abc import Callable, Mapping
@@ -14,6 +15,7 @@ from tecc.errors import ArgumentError, FileError
 from tecc.export import elf, library
 from tecc.export.container import MAGIC, decode, encode
 from tecc.export.header import SIGNATURE, header
+from tecc.export.storage import Piece, Pieces, read_aligned
 from tecc.runtime.image import Image
 
 __all__ = ["decode", "encode", "export_library", "read_image", "save", "write_atomically"]
@@ -28,7 +30,7 @@ def export_library(image: Image, file_name: object, cc: str | None = None) -> No
     elif path.suffix in _LIBRARIES:
         content = _LIBRARIES[path.suffix](image, cc)
         _check_is_our_header(path.with_suffix(".h"))
-        write_atomically({path: content, path.with_suffix(".h"): header(image).encode()})
+        write_atomically({path: content, path.with_suffix(".h"): [header(image).encode()]})
     else:
         problem = f"the extension of {path.name!r} names no kind of library"
         raise ArgumentError(problem, f"use {', '.join(_LIBRARIES)} or .tecc")
@@ -56,7 +58,7 @@ def save(
     if fmt not in formats:
         remedy = f"use {', '.join(f'.{each}' for each in formats)}, or call export_library"
         raise ArgumentError(f"this module cannot be saved as {path.name!r}", remedy)
-    content = library.loadable_object(image) if fmt == "o" else sources[fmt]().encode()
+    content = library.loadable_object(image) if fmt == "o" else [sources[fmt]().encode()]
     write_atomically({path: content})
 
 
@@ -66,22 +68,22 @@ def read_image(file_name: object) -> Image:
     title = repr(str(path))
     try:
         with path.open("rb") as file:
-            content = file.read(len(MAGIC))
-            if content.startswith((MAGIC, elf.MAGIC)):
-                content += file.read()
+            start = file.read(len(MAGIC))
+            is_ours = start.startswith((MAGIC, elf.MAGIC))
+            content: Piece = read_aligned(file, start) if is_ours else start
     except OSError as error:
         raise FileError(f"cannot read {title}: {error.strerror}", "check the path") from None
-    if not content.startswith(elf.MAGIC):
+    if not start.startswith(elf.MAGIC):
         return decode(content, title)
     if not elf.is_whole(content):
         raise FileError(f"{title} is truncated", "copy it again, or export it again")
-    if MAGIC not in content:
+    if not (found := re.search(re.escape(MAGIC), content)):
         problem = f"{title} holds no tecc module"
         raise FileError(problem, "pass a .so or .tecc file that export_library wrote")
-    return decode(content[content.index(MAGIC) :], title, is_embedded=True)
+    return decode(content[found.start() :], title, is_embedded=True)
 
 
-def write_atomically(contents: Mapping[Path, bytes]) -> None:
+def write_atomically(contents: Mapping[Path, Pieces]) -> None:
     """Write all files under other names first, so that a failure leaves the old ones whole."""
     # A rename would replace a link itself, and not the file that it leads to.
     places = {path: Path(os.path.realpath(path)) for path in contents}
@@ -90,7 +92,8 @@ def write_atomically(contents: Mapping[Path, bytes]) -> None:
         for path, draft in drafts.items():
             if path.exists() and not path.is_file():
                 raise OSError(0, "it is not a regular file")
-            draft.write_bytes(contents[path])
+            with draft.open("wb") as file:
+                file.writelines(contents[path])
             with contextlib.suppress(FileNotFoundError):
                 shutil.copymode(path, draft)
         for path, draft in drafts.items():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import mmap
 import os
 import shlex
 import subprocess
@@ -10,10 +11,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Final
 
-from tecc.errors import BuildError
+from tecc.errors import BuildError, FileError
 from tecc.export import face, opencl
 from tecc.export.archive import archive
-from tecc.export.container import encode
+from tecc.export.data import Data, data_of
+from tecc.export.storage import Pieces
 from tecc.runtime import llvm
 from tecc.runtime.features import platform_of
 from tecc.runtime.image import CpuImage, Image
@@ -21,26 +23,26 @@ from tecc.runtime.image import CpuImage, Image
 _COMPILE: Final = ("-std=c11", "-O2", "-fPIC")
 
 
-def relocatable(image: Image, cc: str | None, embedded: bytes = b"") -> bytes:
-    code = face.object_file(image, embedded)
+def relocatable(image: Image, cc: str | None, is_loadable: bool = False) -> Pieces:
+    data = data_of(image, is_loadable)
     if isinstance(image, CpuImage):
-        return code
-    return _link(image, code, cc, ["-r", "-nostdlib"], [])
+        return face.object_file(image, data)
+    return _link(image, data, cc, ["-r", "-nostdlib"], [])
 
 
-def loadable_object(image: Image) -> bytes:
+def loadable_object(image: Image) -> Pieces:
     """A shared library that is linked from this can be opened by `load_module`."""
-    return relocatable(image, None, encode(image))
+    return relocatable(image, None, is_loadable=True)
 
 
-def static(image: Image, cc: str | None) -> bytes:
+def static(image: Image, cc: str | None) -> Pieces:
     return archive(relocatable(image, cc))
 
 
-def shared(image: Image, cc: str | None) -> bytes:
+def shared(image: Image, cc: str | None) -> Pieces:
     # It must never be unloaded, since the pool's workers wait inside its code.
     options = ["-shared", "-Wl,-z,nodelete,--as-needed"]
-    return _link(image, face.object_file(image, encode(image)), cc, options, libraries(image))
+    return _link(image, data_of(image, is_loadable=True), cc, options, libraries(image))
 
 
 def libraries(image: Image) -> list[str]:
@@ -48,21 +50,33 @@ def libraries(image: Image) -> list[str]:
 
 
 def _link(
-    image: Image, code: bytes, cc: str | None, options: Sequence[str], last: Sequence[str]
-) -> bytes:
-    sources = {} if isinstance(image, CpuImage) else opencl.c_sources(image)
-    files = {"face.o": code} | {name: text.encode() for name, text in sources.items()}
+    image: Image, data: Data, cc: str | None, options: Sequence[str], last: Sequence[str]
+) -> Pieces:
+    files = {"face.o": face.object_file(image, data)}
+    if not isinstance(image, CpuImage):
+        files["runtime.c"] = [opencl.c_source(image, data).encode()]
     with tempfile.TemporaryDirectory(prefix="tecc-") as folder:
         # All paths are of our own naming, so that no user's path becomes an option.
         for name, content in files.items():
-            Path(folder, name).write_bytes(content)
-        inputs = [str(Path(folder, name)) for name in files if name.endswith((".o", ".c"))]
+            _write(Path(folder, name), content)
+        inputs = [str(Path(folder, name)) for name in files]
         result = Path(folder, "result")
         arguments = [*_COMPILE, *options, *inputs, *last, "-o", str(result)]
         _run(cc := cc or _default_compiler(image), arguments)
-        if not result.exists():
+        if not (result.exists() and result.stat().st_size):
             raise BuildError(f"{cc!r} wrote no library", "name a C compiler with cc=")
-        return result.read_bytes()
+        with result.open("rb") as file:
+            # The mapping outlives the file's name, and saves a copy of the weights.
+            return [memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))]
+
+
+def _write(path: Path, content: Pieces) -> None:
+    try:
+        with path.open("wb") as file:
+            file.writelines(content)
+    except OSError as error:
+        remedy = "set TMPDIR to a folder with room for twice the library"
+        raise FileError(f"cannot write {str(path)!r}: {error.strerror}", remedy) from None
 
 
 def _default_compiler(image: Image) -> str:

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Final
 
 from tecc.export import face
+from tecc.export.data import Data
 from tecc.ir.dtypes import INT64
 from tecc.runtime.bytecode import FIELDS, LAYOUTS, Bytecode, Opcode
 from tecc.runtime.image import OpenCLImage
@@ -32,10 +33,20 @@ _ESCAPES: Final = [
 ]
 
 
-def c_sources(image: OpenCLImage) -> dict[str, str]:
-    """Return the C files to compile, by name."""
-    source = f"static const char source[] =\n{_text(image.source)};\n"
-    return {"runtime.c": "\n".join([c_runtime(), source, *map(c_program, image.programs)])}
+def c_source(image: OpenCLImage, data: Data) -> str:
+    """Return the C file to compile."""
+    constants = [
+        _braces([f"{data.symbol} + {offset}", len(constant)])
+        for offset, constant in zip(data.offsets[0], image.constants, strict=True)
+    ]
+    return "\n".join(
+        [
+            c_runtime(),
+            f"static const char source[] =\n{_text(image.source)};\n",
+            f'__attribute__((visibility("hidden"))) extern const char {data.symbol}[];\n',
+            *(c_program(program, constants) for program in image.programs),
+        ]
+    )
 
 
 def c_runtime() -> str:
@@ -69,16 +80,18 @@ def _generated() -> str:
     )
 
 
-def c_program(program: Bytecode) -> str:
+def c_program(program: Bytecode, constants: Sequence[str]) -> str:
     name, params = program.signature.name, program.signature.params
     titles = [_braces([_text(x.title(i)), int(x.is_array)]) for i, x in enumerate(params)]
     calls = [call for kernel in program.kernels for call in kernel.calls]
     fields = {
-        "stack_size": verify(program),
+        "stack_size": verify(program, len(constants)),
         "slot_count": len(program.slots),
         "buffer_count": len(program.buffers),
         "param_count": len(params),
         "kernel_count": len(program.kernels),
+        "constant_count": len(constants),
+        "constants": _array("Constant", constants),
         "params": _array("Param", titles),
         "kernels": _array("KernelInfo", list(map(_kernel, program.kernels))),
         "code": _array("int64_t", list(map(_word, program.code))),

@@ -62,7 +62,7 @@ class Program:
         self.may_be_tuned = False
         """Set when tuning results have come in since it was made."""
         self._description = _all_that_decides_the_code(trace, target)
-        content = cache.remembered(self._description, lambda: encode(self._compile()))
+        content = cache.remembered(self._description, lambda: b"".join(encode(self._compile())))
         with cached_runtime():
             self.module = Module(self._own_image or decode(content, "an entry of the cache"))
         self._shapes = lru_cache(1024)(lambda sizes: trace.output_shapes(dict(sizes)))

@@ -1,7 +1,7 @@
 """The stack VM's instruction set, and its disassembler.
 
 Code is a flat list of 64-bit words: each opcode is followed by its operands. Stack cells and slots
-hold 64-bit integers. A buffer is a number too: the arguments come first, then the temporaries.
+hold 64-bit integers. A buffer is a number too: the arguments come first, then all others.
 
 This is the one table of opcodes. `vm.py` reads it, and an export generates the C VM's copy from it.
 Files store these numbers, so a new instruction takes a new one.
@@ -59,6 +59,7 @@ class Opcode(IntEnum):
     WRITE = 31  # buffer; value ->, as the buffer's one int32
     READ = 32  # buffer; -> its one int32, once all kernels have finished
     LAUNCH = 33  # kernel; its arguments, 3 group counts, 3 group extents ->
+    CONSTANT = 34  # buffer, position; makes the buffer the device's copy of that constant
 
 
 class Layout(NamedTuple):
@@ -76,6 +77,7 @@ LAYOUTS: Final = dict.fromkeys(Opcode, Layout(0, 2, 1)) | {
     Opcode.FAIL: Layout(2, 0, 0),
     Opcode.SELECT: Layout(0, 3, 1),
     Opcode.WRAP: Layout(2, 1, 1),
+    Opcode.CONSTANT: Layout(2, 0, 0),
     Opcode.LAUNCH: Layout(1, 6, 0),
     **dict.fromkeys((Opcode.PUSH, Opcode.LOAD, Opcode.READ), Layout(1, 0, 1)),
     **dict.fromkeys((Opcode.STORE, Opcode.JUMP_IF, Opcode.JUMP_UNLESS), Layout(1, 1, 0)),
@@ -115,7 +117,7 @@ class Bytecode(NamedTuple):
         match opcode:
             case Opcode.LOAD | Opcode.STORE:
                 return self.slots[operands[0]]
-            case Opcode.ALLOCATE | Opcode.FREE | Opcode.WRITE | Opcode.READ:
+            case Opcode.ALLOCATE | Opcode.FREE | Opcode.WRITE | Opcode.READ | Opcode.CONSTANT:
                 return self.buffers[operands[0]]
             case Opcode.LAUNCH:
                 return self.kernels[operands[0]].name

@@ -46,6 +46,8 @@ class OpenCLImage(NamedTuple):
     programs: tuple[Bytecode, ...]
     source: str
     """The OpenCL C of all their kernels."""
+    constants: tuple[memoryview, ...] = ()
+    """The bytes of each. The bytecode refers to them by position."""
 
     @property
     def signatures(self) -> tuple[Signature, ...]:
@@ -53,3 +55,9 @@ class OpenCLImage(NamedTuple):
 
 
 Image = CpuImage | OpenCLImage
+
+
+def constants_of(image: Image) -> list[tuple[memoryview, ...]]:
+    """Return the constants of each variant. An OpenCL image counts as one."""
+    owners = image.variants if isinstance(image, CpuImage) else [image]
+    return [owner.constants for owner in owners]

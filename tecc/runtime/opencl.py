@@ -152,6 +152,11 @@ class Queue:
             self._next_address += (size + 63) // 64 * 64
             return Memory(self.cl.Buffer(self.context, self.cl.mem_flags.READ_WRITE, size), address)
 
+    def holding(self, data: memoryview) -> Memory:
+        memory = self.allocate(len(data))
+        self._copy(memory.buffer, data, len(data))
+        return memory
+
     def write(self, memory: Memory, array: Array) -> None:
         self._copy(memory.buffer, array.reshape(-1).view("uint8"), array.size)
 
@@ -172,9 +177,15 @@ class Queue:
 
 
 class Program:
-    """Kernel source, compiled for one device."""
+    """Kernel source, compiled for one device, and that device's copy of the constants."""
 
-    def __init__(self, queue: Queue, source: str, kernels: Sequence[KernelInfo]) -> None:
+    def __init__(
+        self,
+        queue: Queue,
+        source: str,
+        kernels: Sequence[KernelInfo],
+        constants: Sequence[memoryview] = (),
+    ) -> None:
         self.queue = queue
         self.infos = kernels
         cl, device = queue.cl, queue.device
@@ -197,6 +208,7 @@ class Program:
         self.kernels = [cl.Kernel(program, info.name) for info in kernels]
         self.last: list[tuple[Any, ...]] = [() for _ in kernels]
         """The arguments that each kernel holds. Setting one costs as much as a small launch."""
+        self.constants = [queue.holding(data) for data in constants]
 
     def _check(self, info: KernelInfo, group: Sequence[int]) -> None:
         device, threads = self.queue.device, math.prod(group)

@@ -18,9 +18,9 @@ _JUMPS: Final = frozenset({Opcode.JUMP, Opcode.JUMP_IF, Opcode.JUMP_UNLESS})
 _ENDS: Final = frozenset({Opcode.JUMP, Opcode.FAIL, Opcode.RETURN})
 
 
-def verify(bytecode: Bytecode) -> int:
+def verify(bytecode: Bytecode, constant_count: int = 0) -> int:
     """Refuse a program that could derail a VM. Return the most values that its stack holds."""
-    verifier = _Verifier(bytecode)
+    verifier = _Verifier(bytecode, constant_count)
     verifier.check_tables()
     verifier.check_words()
     return verifier.follow_flow()
@@ -29,9 +29,12 @@ def verify(bytecode: Bytecode) -> int:
 class _Verifier:
     """One pass is enough, because the stack must be empty wherever a jump leaves or lands."""
 
-    def __init__(self, bytecode: Bytecode) -> None:
+    def __init__(self, bytecode: Bytecode, constant_count: int) -> None:
+        self.constant_count = constant_count
         self.bytecode = bytecode
         self.params = bytecode.signature.params
+        self.constants: set[int] = set()
+        """The buffers that stand for a constant anywhere in the code."""
         self.place = ""
         self.starts: set[int] = set()
         self.stack: list[int | None] = []
@@ -82,6 +85,7 @@ class _Verifier:
     def follow_flow(self) -> int:
         instructions = list(self.bytecode.instructions())
         targets = {operands[0] for _, opcode, operands in instructions if opcode in _JUMPS}
+        self.constants = {x[0] for _, opcode, x in instructions if opcode is Opcode.CONSTANT}
         deepest, falls_through = 0, True
         for at, opcode, operands in instructions:
             self.place = f" at word {at}"
@@ -128,6 +132,12 @@ class _Verifier:
             case Opcode.WRAP:
                 self.require_among(operands[0], (8, 16, 32), "narrow integer whose width is")
                 self.require_among(operands[1], (0, 1), "signedness")
+            case Opcode.ALLOCATE | Opcode.FREE | Opcode.WRITE if operands[0] in self.constants:
+                self.refuse(f"buffer {operands[0]} is a constant")
+            case Opcode.CONSTANT:
+                self.require_among(operands[1], range(self.constant_count), "constant")
+                self.require_temporary(operands[0], is_allocated=False)
+                self.allocated ^= 1 << operands[0]
             case Opcode.ALLOCATE | Opcode.FREE:
                 self.require_temporary(operands[0], is_allocated=opcode is Opcode.FREE)
                 self.allocated ^= 1 << operands[0]

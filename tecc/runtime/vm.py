@@ -132,14 +132,15 @@ def _field(cell: Cell, field: Field, dimension: int) -> int:
     return value
 
 
-_RETURN, _LAUNCH = int(Opcode.RETURN), int(Opcode.LAUNCH)
+_RETURN, _LAUNCH, _CONSTANT = int(Opcode.RETURN), int(Opcode.LAUNCH), int(Opcode.CONSTANT)
 
 
 class HostFunction:
     """A host program with its kernels, callable from Python."""
 
-    def __init__(self, bytecode: Bytecode, source: str) -> None:
-        verify(bytecode)
+    def __init__(self, bytecode: Bytecode, source: str, constants: Sequence[memoryview]) -> None:
+        verify(bytecode, len(constants))
+        self._constants = constants
         self._bytecode = bytecode
         self._source = source
         self._programs: dict[int, opencl.Program] = {}
@@ -177,7 +178,9 @@ class HostFunction:
                 raise bytecode.signature.refusal(problem, "copy it with tecc.nd.array")
         with self._compiling:
             if device_id not in self._programs:
-                self._programs[device_id] = opencl.Program(queue, self._source, bytecode.kernels)
+                self._programs[device_id] = opencl.Program(
+                    queue, self._source, bytecode.kernels, self._constants
+                )
         return cells, machine, self._programs[device_id]
 
     def _run(self, machine: Machine, program: opencl.Program, args: Sequence[Any]) -> None:
@@ -193,6 +196,9 @@ class HostFunction:
                     for width, cell in zip(widths, cells, strict=False)
                 ]
                 program.launch(operand, values, tuple(cells[-6:]))
+            elif opcode == _CONSTANT:
+                temporaries[operand] = program.constants[code[machine.at]]
+                machine.at += 1
             else:
                 _manage(opcode, operand, machine.stack, temporaries, program.queue)
             if code[machine.at] != _RETURN:

@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,6 +15,13 @@ from tecc.runtime.dlpack import type_code
 ARM = "llvm -mtriple=aarch64-linux-gnu"
 ARM_CC = "aarch64-linux-gnu-gcc"
 WARNINGS = ["-Wall", "-Wextra", "-Wpedantic", "-Wconversion", "-Wshadow", "-Wundef", "-Werror"]
+SYSTEM_OPENCL = [
+    pytest.mark.no_simulator("the C runtime opens the system's OpenCL library"),
+    pytest.mark.skipif(
+        not any(Path("/etc/OpenCL/vendors").glob("pocl*.icd")) and os.environ.get("CI") != "true",
+        reason="needs pocl-opencl-icd",
+    ),
+]
 
 PRELUDE = r"""
 #define _GNU_SOURCE
@@ -77,7 +85,7 @@ def program(text, *libraries, cc="cc"):
     includes = "".join(f'#include "{library.stem}.h"\n' for library in libraries)
     source = PRELUDE.replace("#include", includes + "#include", 1) + text
     (folder / "main.c").write_text(source, encoding="utf-8")
-    options = ["-lm", "-pthread", *["-static"] * (cc == ARM_CC)]
+    options = ["-lm", "-pthread", "-ldl", *["-static"] * (cc == ARM_CC)]
     execute(cc, folder / "main.c", *libraries, *options, "-o", folder / "main")
     return folder / "main"
 

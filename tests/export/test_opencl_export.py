@@ -13,15 +13,10 @@ import pytest
 import tecc
 from tecc.ir.dtypes import from_numpy
 from tecc.runtime.dlpack import CPU, OPENCL, Descriptor, DLTensor, as_struct, type_code
+from tests.export.programs import SYSTEM_OPENCL
 from tests.support import ROOT, assert_same, bind, bind_the_rest, f32, i32, numbers, tool
 
-pytestmark = [
-    pytest.mark.no_simulator("the C runtime opens the system's OpenCL library"),
-    pytest.mark.skipif(
-        not any(Path("/etc/OpenCL/vendors").glob("pocl*.icd")) and os.environ.get("CI") != "true",
-        reason="needs pocl-opencl-icd",
-    ),
-]
+pytestmark = SYSTEM_OPENCL
 LIBRARIES = ["-lm", "-pthread", "-ldl"]
 SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 NASTY = 'a"b\\c??/ %s %n */ é\n'

@@ -170,6 +170,14 @@ def test_the_entries_used_longest_ago_make_room(cache_folder, monkeypatch):
     assert len(entries(cache_folder)) == 3 + 1
 
 
+def test_a_huge_entry_pushes_nothing_out(cache_folder, monkeypatch):
+    monkeypatch.setenv("TECC_CACHE_MB", "1")
+    cache.remembered("small", lambda: bytes(400_000))
+    assert len(cache.remembered("huge", lambda: bytes(700_000))) == 700_000
+    assert len(cache.remembered("small", pytest.fail)) == 400_000
+    assert len(entries(cache_folder)) == 1
+
+
 def test_it_can_be_off_or_unusable(cache_folder, monkeypatch):
     x = np.ones(3)
     monkeypatch.setenv("TECC_CACHE_MB", "0")

@@ -41,7 +41,7 @@ def test_a_valid_program_gives_the_depth_of_its_stack():
     [
         ("", "runs past its end"),
         ("PUSH 1", "runs past its end"),
-        ("34 RETURN", "no opcode 34"),
+        ("35 RETURN", "no opcode 35"),
         ("-1 RETURN", "no opcode -1"),
         ("RETURN ARG 0 1", "ends inside an instruction"),
         (f"PUSH {2**63} RETURN", "not a 64-bit integer"),
@@ -69,6 +69,12 @@ def test_a_valid_program_gives_the_depth_of_its_stack():
         ("PUSH 4 ALLOCATE 3 RETURN", "no temporary 3"),
         (f"{ALLOCATE} {ALLOCATE} RETURN", "temporary 2 is already allocated"),
         (f"{ALLOCATE} FREE 2 READ 2 RETURN", "temporary 2 is not allocated"),
+        ("CONSTANT 2 1 RETURN", "no constant 1"),
+        ("CONSTANT 0 0 RETURN", "no temporary 0"),
+        ("CONSTANT 2 0 CONSTANT 2 0 RETURN", "temporary 2 is already allocated"),
+        ("CONSTANT 2 0 FREE 2 RETURN", "buffer 2 is a constant"),
+        ("CONSTANT 2 0 PUSH 1 WRITE 2 RETURN", "buffer 2 is a constant"),
+        (f"{ALLOCATE} FREE 2 CONSTANT 2 0 RETURN", "buffer 2 is a constant"),
         ("FREE 2 RETURN", "temporary 2 is not allocated"),
         (f"{ALLOCATE} JUMP 0", "have different temporaries"),
         (f"LOAD 0 JUMP_IF 8 {ALLOCATE} FREE 2 RETURN", "have different temporaries"),
@@ -83,7 +89,7 @@ def test_a_valid_program_gives_the_depth_of_its_stack():
 )
 def test_bad_code(text, problem):
     with refused(BuildError, "the bytecode of 'f' is not valid", problem):
-        HostFunction(program(text), "")
+        HostFunction(program(text), "", [memoryview(b"1234")])
 
 
 @pytest.mark.parametrize(

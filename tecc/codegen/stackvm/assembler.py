@@ -65,6 +65,11 @@ class Assembler:
             )
         self.emit(Opcode.STORE, self.slots[value])
 
+    def declare(self, buffer: e.Buffer) -> int:
+        self.buffers[buffer] = len(self.buffer_names)
+        self.buffer_names.append(self.names.fresh(buffer.name))
+        return self.buffers[buffer]
+
     def stmt(self, stmt: s.Stmt) -> None:
         match stmt:
             case s.Block(stmts):
@@ -88,11 +93,11 @@ class Assembler:
                 self.loop(stmt)
             case s.Unpack(buffer, position):
                 self.buffers[buffer] = position
+            case s.Constant(buffer, position):
+                self.emit(Opcode.CONSTANT, self.declare(buffer), position)
             case s.Allocate(buffer, size):
-                self.buffers[buffer] = len(self.buffer_names)
-                self.buffer_names.append(self.names.fresh(buffer.name))
                 self.push(size * buffer.dtype.bytes)
-                self.emit(Opcode.ALLOCATE, self.buffers[buffer])
+                self.emit(Opcode.ALLOCATE, self.declare(buffer))
             case s.Free(buffer):
                 self.emit(Opcode.FREE, self.buffers[buffer])
             case s.Store(buffer, (e.ZERO,), value):

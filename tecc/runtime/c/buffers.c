@@ -5,6 +5,7 @@ typedef struct {
   Device *device;
   int64_t size;
   int64_t address; /* Made up, to detect overlap. No two listed buffers have the same one. */
+  bool is_kept;    /* A constant outlives the calls that use it. */
 } Buffer;
 
 static struct {
@@ -21,7 +22,7 @@ static int allocate(Device *device, int64_t size, Buffer *buffer) {
   int32_t status;
   Handle handle =
       cl.CreateBuffer(device->context, CL_MEM_READ_WRITE, size > 0 ? size : 1, NULL, &status);
-  *buffer = (Buffer){handle, device, size, 0};
+  *buffer = (Buffer){handle, device, size, 0, false};
   return check_status(device, "allocate memory", status);
 }
 

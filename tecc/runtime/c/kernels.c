@@ -1,8 +1,9 @@
-/* Compiles a program's kernels for a device, and launches them. */
+/* Compiles a program's kernels for a device and launches them. Uploads its constants too. */
 
 typedef struct Compiled {
   struct Compiled *next;
   Device *device;
+  Buffer *constants;
   Handle kernels[];
 } Compiled;
 
@@ -80,6 +81,16 @@ static int build_kernels(const Program *program, const Device *device, Handle *k
   return result;
 }
 
+static int upload_constants(const Program *program, Device *device, Buffer *buffers) {
+  for (int i = 0; i < program->constant_count; i++) {
+    const Constant *constant = &program->constants[i];
+    TRY(allocate(device, constant->size, &buffers[i]));
+    if (constant->size) TRY(write_buffer(&buffers[i], constant->data, constant->size));
+    buffers[i].is_kept = true;
+  }
+  return 0;
+}
+
 static int compile(const Program *program, Device *device, Compiled **made) {
   if (device->is_pocl && !is_on_path("ld")) /* PoCL would abort the process at the first launch. */
     return fail("the PoCL driver needs the linker 'ld', which is not on PATH; "
@@ -87,12 +98,20 @@ static int compile(const Program *program, Device *device, Compiled **made) {
   for (int i = 0; i < program->kernel_count; i++)
     TRY(check_kernel(device, &program->kernels[i], program->kernels[i].fixed_group));
   Compiled *compiled = calloc(1, sizeof *compiled + program->kernel_count * sizeof(Handle));
-  if (!compiled) return out_of_memory();
+  Buffer *constants = calloc(program->constant_count + 1, sizeof *constants);
+  int result =
+      compiled && constants ? upload_constants(program, device, constants) : out_of_memory();
+  if (!result && program->kernel_count) result = build_kernels(program, device, compiled->kernels);
+  if (result) {
+    for (int i = 0; constants && i < program->constant_count; i++) release(&constants[i]);
+    free(constants);
+    free(compiled);
+    return result;
+  }
   compiled->device = device;
-  int result = program->kernel_count ? build_kernels(program, device, compiled->kernels) : 0;
-  if (result) free(compiled);
-  else *made = compiled;
-  return result;
+  compiled->constants = constants;
+  *made = compiled;
+  return 0;
 }
 
 /* Compiles at the first call on each device. */

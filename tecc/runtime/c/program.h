@@ -15,6 +15,11 @@ typedef struct {
   const char *origin; /* The start of a message about it. */
 } KernelInfo;
 
+typedef struct {
+  const void *data;
+  int64_t size;
+} Constant;
+
 /* Bytecode that has passed the verifier, and its kernels. */
 typedef struct {
   int param_count;
@@ -23,6 +28,8 @@ typedef struct {
   int stack_size, slot_count, buffer_count;
   int kernel_count;
   const KernelInfo *kernels;
+  int constant_count;
+  const Constant *constants;
   const char *source;
   const char *calls;         /* The functions that the user named, which a driver may not know. */
   pthread_mutex_t lock;      /* For `compiled`. */

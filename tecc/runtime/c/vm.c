@@ -7,7 +7,7 @@ typedef struct {
   const int64_t *at;
   int64_t *top; /* The first free cell of the stack. */
   int64_t *slots;
-  Buffer *buffers; /* The arguments, then the temporaries. */
+  Buffer *buffers; /* The arguments, then temporaries and constants. */
   Compiled *compiled;
 } Machine;
 
@@ -104,13 +104,16 @@ static int compute(Machine *machine) {
 /* Runs one instruction that needs the device. */
 static int use_device(Machine *machine) {
   Opcode opcode = machine->at[0];
-  int64_t operand = machine->at[1];
-  machine->at += 2;
+  const int64_t *operands = machine->at + 1, operand = operands[0];
+  machine->at = operands + OPERAND_COUNTS[opcode];
   Device *device = machine->compiled->device;
   int32_t word = 0;
   switch (opcode) {
     case OP_ALLOCATE: return allocate(device, *--machine->top, &machine->buffers[operand]);
     case OP_FREE: release(&machine->buffers[operand]); return 0;
+    case OP_CONSTANT:
+      machine->buffers[operand] = machine->compiled->constants[operands[1]];
+      return 0;
     case OP_WRITE:
       word = *--machine->top;
       return write_buffer(&machine->buffers[operand], &word, sizeof word);
@@ -169,7 +172,8 @@ SHARED int32_t tecc_run_program_v1(Program *program, const int64_t *cells, int64
     int64_t *stack = words + program->slot_count;
     result = run(&(Machine){program, cells, details, program->code, stack, words, buffers, NULL});
     /* A failure leaves temporaries behind. */
-    for (int i = program->param_count; i < program->buffer_count; i++) release(&buffers[i]);
+    for (int i = program->param_count; i < program->buffer_count; i++)
+      if (!buffers[i].is_kept) release(&buffers[i]);
   } else {
     result = out_of_memory();
   }

@@ -1,0 +1,61 @@
+"""The bytes of a file as a list of pieces, so that weights are neither copied nor repeated."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from collections.abc import Iterable, Sequence
+from io import BufferedReader
+
+from tecc.ir.dtypes import parse_dtype
+from tecc.runtime.ndarray import CACHE_LINE, aligned_array
+
+Piece = bytes | memoryview
+Pieces = Sequence[Piece]
+
+
+class Storage:
+    """Lays pieces out, each at a multiple of 64 bytes. Equal ones get the same place."""
+
+    def __init__(self) -> None:
+        self.pieces: list[Piece] = []
+        self.size = 0
+        self._offsets: dict[bytes, int] = {}
+
+    def add(self, piece: Piece) -> int:
+        """Return its offset."""
+        key = digest([piece])
+        if key not in self._offsets:
+            gap = padding(self.size)
+            self._offsets[key] = self.size + gap
+            self.pieces += bytes(gap), piece
+            self.size += gap + len(piece)
+        return self._offsets[key]
+
+
+def padding(size: int) -> int:
+    return -size % CACHE_LINE
+
+
+def size_of(pieces: Pieces) -> int:
+    return sum(map(len, pieces))
+
+
+def digest(pieces: Iterable[Piece]) -> bytes:
+    state = hashlib.sha256()
+    for piece in pieces:
+        state.update(piece)
+    return state.digest()
+
+
+def aligned_memory(size: int) -> memoryview:
+    return aligned_array((size,), parse_dtype("uint8")).data
+
+
+def read_aligned(file: BufferedReader, start: bytes = b"") -> memoryview:
+    """Read the rest of a file to follow `start`. Code can then use its constants in place."""
+    content = aligned_memory(max(os.fstat(file.fileno()).st_size, len(start)))
+    content[: len(start)] = start
+    size = len(start) + file.readinto(content[len(start) :])
+    # A pipe has no size.
+    return memoryview(b"".join([content, rest])) if (rest := file.read()) else content[:size]
