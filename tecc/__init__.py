@@ -19,6 +19,7 @@ from tecc.errors import (
     FileError,
     ScheduleError,
     TeccError,
+    UnsupportedError,
 )
 from tecc.lang.axis import reduce_axis
 from tecc.lang.buffers import decl_buffer
@@ -132,6 +133,7 @@ __all__ = [
     "ScheduleError",
     "Select",
     "TeccError",
+    "UnsupportedError",
     "Tensor",
     "abs",
     "acos",

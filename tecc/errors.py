@@ -91,5 +91,9 @@ class FileError(TeccError):
     """A file cannot be read or written, or does not hold what it should."""
 
 
+class UnsupportedError(TeccError):
+    """A model uses operators or types that tecc does not have."""
+
+
 class InternalError(Exception):
     """A broken invariant: a bug in tecc, never in the user's program."""

@@ -189,7 +189,7 @@ class Operation:
 
     def __init__(self, name: str, origin: Origin, tag: str = "", attrs: Any = None) -> None:
         self.name: Final = name
-        self.origin: Final = origin
+        self.origin = origin
         self.tag: Final = tag
         self.attrs: Final = dict(attrs or {})
         self.outputs: tuple[Tensor, ...] = ()

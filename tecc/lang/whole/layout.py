@@ -40,12 +40,12 @@ def reshape(a: Operand, shape: Any) -> Tensor:
     problem, count = f"cannot reshape {x.shape} to {new}", product(shape_of(x))
     if unknown := [d for d, n in enumerate(new) if same(n, -1)]:
         require(len(unknown) == 1, problem, "use -1 for one size at most")
-        new = replaced(new, unknown[0], _quotient(shape_of(x), replaced(new, unknown[0]), problem))
+        new = replaced(new, unknown[0], quotient(shape_of(x), replaced(new, unknown[0]), problem))
     agreed([count, product(new)], problem, "keep the number of elements")
     return reshaped(x, new)
 
 
-def _quotient(whole: Shape, part: Shape, problem: str) -> Any:
+def quotient(whole: Shape, part: Shape, problem: str) -> Any:
     """Cancel equal sizes first: the simplifier cannot divide by one that may be 0."""
     above, below = list(whole), []
     for n in part:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
@@ -29,15 +30,12 @@ def operation(function: Callable[Arguments, Result]) -> Callable[Arguments, Resu
 def named(name: str, function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     @wraps(function)
     def run(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Any:
-        requirements: list[Assert] = []
-        token = _requirements.set(requirements)
         try:
-            result: Any = function(*args, **kwargs)
+            with gathering_requirements() as requirements:
+                result: Any = function(*args, **kwargs)
         except ExpressionError as error:
             error.origin = error.origin.about(name)
             raise
-        finally:
-            _requirements.reset(token)
         given = _tensors_in([*args, *kwargs.values()])
 
         def finish(tensor: Tensor) -> Tensor:
@@ -53,6 +51,17 @@ def named(name: str, function: Callable[Arguments, Result]) -> Callable[Argument
 
     run.__name__ = run.__qualname__ = name
     return run
+
+
+@contextmanager
+def gathering_requirements() -> Iterator[list[Assert]]:
+    """Yield the list that `require` adds its open conditions to."""
+    requirements: list[Assert] = []
+    token = _requirements.set(requirements)
+    try:
+        yield requirements
+    finally:
+        _requirements.reset(token)
 
 
 def _tensors_in(args: list[Any]) -> set[Tensor]:

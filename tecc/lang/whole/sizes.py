@@ -81,6 +81,11 @@ def scaled(index: Any, factor: Size) -> Any:
     return index if same(factor, 1) else index * factor
 
 
+def shifted(index: Any, offset: Size) -> Any:
+    """Leave an offset of 0 out, likewise."""
+    return index if same(offset, 0) else index + offset
+
+
 def replaced(items: Sequence[Any], position: int, *new: Any) -> tuple[Any, ...]:
     return (*items[:position], *new, *items[position + 1 :])
 

@@ -12,7 +12,7 @@ from tecc.lang.expression import Expression, convert
 from tecc.lang.tensor import Tensor
 from tecc.lang.whole.broadcasting import as_tensor, broadcast_shape, element
 from tecc.lang.whole.operation import operation, require, stage
-from tecc.lang.whole.sizes import Size, integer, scaled, shape_of, size
+from tecc.lang.whole.sizes import Size, integer, scaled, shape_of, shifted, size
 
 
 class _Run(NamedTuple):
@@ -47,7 +47,7 @@ def subscript(x: Tensor, key: Any) -> Tensor:
             if part is None:
                 next(own)
             elif isinstance(pick, _Run):
-                at.append(scaled(next(own), pick.step) + pick.start)
+                at.append(shifted(scaled(next(own), pick.step), pick.start))
             elif isinstance(pick, Tensor):
                 at.append(from_either_end(element(pick, index[first:][: len(shared)]), part[1]))
             else:

@@ -1,0 +1,1 @@
+"""Importers, which turn the models of other frameworks into tensor expressions."""
