@@ -37,10 +37,17 @@ def softmax(input: Operand, dim: Any = -1) -> Tensor:
 
 
 def _log_of_sum(name: str, rows: Rows, item: Any, peak: Tensor) -> Tensor:
-    def weight(*index: Any) -> Any:
-        return scalar.exp(item(*index) - peak(*rows.row_of(index)))
+    """`log(sum(exp(x - peak)))`. The peak's own 1 is kept apart, or it would swamp small terms."""
 
-    return each(f"{name}.log", scalar.log, rows.reduce(f"{name}.sum", reducers.sum, weight))
+    def gap(*index: Any) -> Any:
+        return item(*index) - peak(*rows.row_of(index))
+
+    def weight(*index: Any) -> Any:
+        return scalar.if_then_else(gap(*index).equal(0), 0, scalar.exp(gap(*index)))
+
+    rest = rows.reduce(f"{name}.sum", reducers.sum, weight)
+    ties = rows.reduce(f"{name}.ties", reducers.sum, lambda *i: gap(*i).equal(0).astype("int32"))
+    return each(f"{name}.log", lambda s, count: scalar.log1p(s + (count - 1)), rest, ties)
 
 
 @operation

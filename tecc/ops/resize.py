@@ -9,6 +9,7 @@ from typing import Any, Final, NamedTuple
 
 from tecc.lang import reducers
 from tecc.lang.expression import convert
+from tecc.lang.functions import if_then_else
 from tecc.lang.tensor import Tensor
 from tecc.lang.whole.broadcasting import as_tensor, converted
 from tecc.lang.whole.operation import in_bounds, operation, require, stage
@@ -100,8 +101,13 @@ def _by_factor(length: Size, factor: Any) -> tuple[Size, int, int]:
     return count, ratio.denominator, ratio.numerator
 
 
-def resample(x: Tensor, axis: int, grid: Grid, weights: Weights | None) -> Tensor:
-    """Blend the elements around each sample, or without `weights` take the one at or before it."""
+def resample(
+    x: Tensor, axis: int, grid: Grid, weights: Weights | None, only_inside: bool = False
+) -> Tensor:
+    """Blend the elements around each sample, or without `weights` take the one at or before it.
+
+    The ends repeat outwards, or with `only_inside` the weights beyond them go to the rest.
+    """
     last, working = shape_of(x)[axis] - 1, working_type(quotient_type(x))
 
     def value(*index: Any) -> Any:
@@ -114,7 +120,11 @@ def resample(x: Tensor, axis: int, grid: Grid, weights: Weights | None) -> Tenso
         if weights is None:
             return neighbour(0)
         fraction = (place % grid.unit).cast(working) / grid.unit
-        first, *rest = (neighbour(k).cast(working) * w for k, w in weights(fraction).items())
-        return sum(rest, first)
+        taps = weights(fraction)
+        if only_inside:
+            at = place // grid.unit
+            taps = {k: if_then_else((at >= -k) & (at <= last - k), w, 0) for k, w in taps.items()}
+        first, *rest = (neighbour(k).cast(working) * w for k, w in taps.items())
+        return sum(rest, first) / sum(taps.values()) if only_inside else sum(rest, first)
 
     return in_bounds(stage(replaced(x.shape, axis, grid.count), value, "interpolate"))

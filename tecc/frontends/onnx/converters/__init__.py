@@ -6,9 +6,12 @@ from tecc.frontends.onnx.converters import (  # noqa: F401
     creation,
     elementwise,
     indexing,
+    logarithms,
     normalization,
     products,
+    quantization,
     reductions,
+    sampling,
     shapes,
     windows,
 )

@@ -25,7 +25,7 @@ register(
     {
         **{"Abs": ops.abs, "Neg": ops.negative, "Sign": ops.sign, "Reciprocal": ops.reciprocal},
         **{"Floor": ops.floor, "Ceil": ops.ceil, "Round": ops.round, "Sqrt": ops.sqrt},
-        **{"Exp": ops.exp, "Expm1": ops.expm1, "Log": ops.log, "Log1p": ops.log1p, "Erf": ops.erf},
+        **{"Expm1": ops.expm1, "Log1p": ops.log1p, "Erf": ops.erf},
         **{"Sin": ops.sin, "Cos": ops.cos, "Tan": ops.tan},
         **{"Asin": ops.arcsin, "Acos": ops.arccos, "Atan": ops.arctan},
         **{"Sinh": ops.sinh, "Cosh": ops.cosh, "Tanh": ops.tanh},

@@ -7,13 +7,15 @@ from functools import partial
 from typing import Any
 
 from tecc import ops
+from tecc.frontends.onnx.converters import logarithms
 from tecc.frontends.onnx.converters.shapes import sliced
 from tecc.frontends.onnx.converters.table import converts, register
 from tecc.frontends.onnx.known import number, numbers
-from tecc.ir.dtypes import FLOAT64
+from tecc.ir.dtypes import FLOAT16, FLOAT64
+from tecc.lang import functions as scalar
 from tecc.lang import reducers
 from tecc.lang.tensor import Tensor
-from tecc.lang.whole.broadcasting import converted
+from tecc.lang.whole.broadcasting import converted, each
 from tecc.lang.whole.operation import stage
 from tecc.lang.whole.promotion import type_of, working_type
 from tecc.lang.whole.sizes import checked_axis, replaced, shape_of
@@ -34,7 +36,7 @@ def _real(x: Tensor) -> Tensor:
 
 
 _REDUCTIONS: dict[str, Callable[[Tensor, Any, bool], Tensor]] = {
-    "Sum": lambda x, axes, keep: ops.sum(x, axes, x.dtype, keepdims=keep),
+    "Sum": logarithms.total,
     "Prod": lambda x, axes, keep: ops.prod(x, axes, x.dtype, keepdims=keep),
     "Mean": lambda x, axes, keep: ops.mean(x, axes, keepdims=keep),
     "Max": partial(_extreme, reducers.max, "max"),
@@ -81,6 +83,19 @@ def _softmax(function: Any, x: Tensor, *, axis: int, opset: int) -> Any:
     return function(x, axis if opset >= 13 else range(checked_axis(axis, x.ndim), x.ndim))
 
 
+def _probabilities(x: Tensor, axes: Any) -> Tensor:
+    """In float16, round each step as ONNX defines it, but for a sum that would overflow."""
+    if type_of(x) is not FLOAT16:
+        return ops.softmax(x, axes)
+    weights = ops.exp(x - converted(_extreme(reducers.max, "softmax.max", x, axes, True), FLOAT16))
+
+    def share(weight: Any, total: Any) -> Any:
+        rounded = total.cast(FLOAT16)
+        return (weight / scalar.if_then_else(scalar.isinf(rounded), total, rounded)).cast(FLOAT16)
+
+    return each("softmax", share, weights, ops.sum(weights, axes, "float32", keepdims=True))
+
+
 register({f"Reduce{name}": partial(_reduce, function) for name, function in _REDUCTIONS.items()})
 register(
     {
@@ -88,7 +103,7 @@ register(
         "ArgMin": partial(_position, ops.argmin),
         "CumSum": partial(_running, ops.cumsum, 0),
         "CumProd": partial(_running, ops.cumprod, 1),
-        "Softmax": partial(_softmax, ops.softmax),
+        "Softmax": partial(_softmax, _probabilities),
         "LogSoftmax": partial(_softmax, ops.log_softmax),
     }
 )

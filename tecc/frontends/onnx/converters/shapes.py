@@ -28,6 +28,7 @@ from tecc.lang.whole.sizes import (
     shape_of,
     shifted,
 )
+from tecc.ops.padding import Margins
 
 register(
     {
@@ -165,18 +166,24 @@ def _pad(
         zip(along, zip(given[: len(along)], given[len(along) :], strict=True), strict=True)
     )
     margins = [pairs.get(d, (0, 0)) for d in range(x.ndim)]
-    # A negative margin crops.
-    runs = {}
-    for d, pair in pairs.items():
-        before, after = _at_least_zero([-n for n in pair])
-        runs[d] = before, 1, tidy(shape_of(x)[d] - before - after)
-    x, margins = sliced(x, runs), [_at_least_zero(pair) for pair in margins]
-    if all(same(n, 0) for pair in margins for n in pair):
-        return x
     supported(mode in ("constant", "edge", "reflect", "wrap"), f"the mode {mode!r}")
     if isinstance(value, Tensor):
-        value = literal(value) if literal(value) is not value else reshaped(value, ())
-    return ops.pad(x, margins, mode, 0 if value is None else value)
+        value = reshaped(value, ()) if literal(value) is value else literal(value)
+    # A constant margin can be cropped from the other end. Other margins copy what is left.
+    if mode == "constant":
+        return _cropped(_extended(x, margins, mode, 0 if value is None else value), margins)
+    return _extended(_cropped(x, margins), margins, mode, 0)
+
+
+def _extended(x: Tensor, margins: Margins, mode: str, value: Any) -> Tensor:
+    added = [_at_least_zero(pair) for pair in margins]
+    return x if all(same(n, 0) for pair in added for n in pair) else ops.pad(x, added, mode, value)
+
+
+def _cropped(x: Tensor, margins: Margins) -> Tensor:
+    """Apply the margins that are negative."""
+    cuts = [_at_least_zero([-n for n in pair]) for pair in margins]
+    return sliced(x, {d: (a, 1, tidy(shape_of(x)[d] - a - b)) for d, (a, b) in enumerate(cuts)})
 
 
 def _at_least_zero(sizes: Sequence[Size]) -> tuple[Size, ...]:

@@ -150,6 +150,10 @@ def _average_pool(
     dilations: Numbers = None,
 ) -> Any:
     options = geometry(x, kernel_shape, auto_pad, pads, strides, dilations)
+    # ONNX counts what a last window has beyond the padding. ONNX Runtime and PyTorch, whose models
+    # have no dilation, do not.
+    is_disputed = ceil_mode and count_include_pad and max(options["dilation"]) > 1
+    supported(not is_disputed, "dilations, ceil_mode and count_include_pad together")
     options.update(ceil_mode=bool(ceil_mode), count_include_pad=bool(count_include_pad))
     return _of_rank("avg_pool", x)(x, kernel_shape, **options)
 
