@@ -7,7 +7,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --editable
 PYTEST := $(BIN)/python -m pytest -q -n $(JOBS) --dist worksteal
 
-.PHONY: demo test test-races lint bench clean
+.PHONY: demo test test-downloads test-races lint bench clean
 
 demo: $(VENV)/has-tecc
 	$(BIN)/python examples/vector_add.py
@@ -15,6 +15,10 @@ demo: $(VENV)/has-tecc
 
 test: $(VENV)/has-dev
 	$(PYTEST) $(ARGS)
+
+# The tests on real models, which fetch about 140 MB. They share what they compile.
+test-downloads: $(VENV)/has-dev
+	$(BIN)/python -m pytest -q -m download $(ARGS)
 
 # The OpenCL tests again, on a simulator that reports data races and invalid accesses.
 test-races: $(VENV)/has-dev

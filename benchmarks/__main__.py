@@ -27,6 +27,14 @@ from benchmarks.measure import Effort, Pending, Workload, measure
 from benchmarks.table import table
 from tecc.runtime.pool import thread_count
 
+
+def _models() -> Iterator[Workload | Pending]:
+    """The other suites run without the packages that this one needs."""
+    from benchmarks import models
+
+    return models.workloads()
+
+
 SUITES: Final[dict[str, Callable[[], Iterator[Workload | Pending]]]] = {
     **automatic.SUITES,
     "gemm": gemm.workloads,
@@ -34,6 +42,7 @@ SUITES: Final[dict[str, Callable[[], Iterator[Workload | Pending]]]] = {
     "call": call.workloads,
     "export": export.workloads,
     "jit": jit.workloads,
+    "models": _models,
     "parallel": parallel.workloads,
     "build": build.workloads,
     "import": startup.workloads,

@@ -101,6 +101,7 @@ call_pure_extern = call_extern
 # Each of these loads from its module on first use, which keeps `import tecc` quick.
 _ON_FIRST_USE: dict[str, str] = {
     "auto_schedule": "autoschedule.auto",
+    "compile_model": "frontends.onnx.compile",
     "jit": "model.jit",
     "load_module": "driver.load",
     "ops": "ops",
@@ -133,8 +134,8 @@ __all__ = [
     "ScheduleError",
     "Select",
     "TeccError",
-    "UnsupportedError",
     "Tensor",
+    "UnsupportedError",
     "abs",
     "acos",
     "acosh",
@@ -153,6 +154,7 @@ __all__ = [
     "check",
     "clz",
     "comm_reducer",
+    "compile_model",
     "compute",
     "const",
     "copysign",

@@ -5,7 +5,7 @@ from __future__ import annotations
 from argparse import Namespace
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Final
+from typing import Any, Final
 
 from tecc.cli.sources import load_file, schedule_from
 from tecc.driver.build import build_image
@@ -14,10 +14,11 @@ from tecc.driver.module import Module, best_variant
 from tecc.driver.targets import target_info
 from tecc.errors import NOWHERE, BuildError, FileError
 from tecc.export.files import export_library, read_image
+from tecc.export.storage import digest
 from tecc.ir.stmt import GRID
 from tecc.runtime import opencl, pool
 from tecc.runtime.features import lacking
-from tecc.runtime.image import CpuImage, Image
+from tecc.runtime.image import CpuImage, Image, constants_of
 from tecc.runtime.signature import Signature
 from tecc.runtime.verifier import verify
 from tecc.schedule.schedule import Schedule
@@ -27,28 +28,43 @@ FORMS: Final = {"ir": None, "llvm": "llvm", "asm": "llvm", "opencl": "opencl", "
 
 
 def show(options: Namespace) -> str:
-    """Print a function's loop IR or generated code."""
+    """Print the loop IR or the generated code of functions or a model."""
     kind = FORMS[options.emit]
     target = options.target or kind
     if kind and target_info(target).kind != kind:
         problem = f"the target {target!r} has no {options.emit!r} form"
         raise BuildError(problem, f"use --target {kind}", NOWHERE)
-    functions, target = _lower(options, target)
-    if options.emit == "ir":
-        return "\n\n".join(map(repr, functions))
-    module = Module(build_image(functions, target=target))
+    if options.model:
+        if options.emit == "ir":
+            return str(_models().loop_ir(options))
+        module = Module(_models().image(options, target))
+    else:
+        functions, target = _lower(options, target)
+        if options.emit == "ir":
+            return "\n\n".join(map(repr, functions))
+        module = Module(build_image(functions, target=target))
     if options.emit == "opencl":
         return module.imported_modules[0].get_source()
     return module.get_source("asm" if options.emit == "asm" else "")
 
 
 def compile_(options: Namespace) -> str:
-    """Compile functions into a C library with its header, or into a .tecc file."""
-    functions, target = _lower(options, options.target)
-    export_library(build_image(functions, target=target), options.output, options.cc)
+    """Compile functions or a model into a C library with its header, or a .tecc file."""
+    if options.model:
+        _models().export(options)
+    else:
+        functions, target = _lower(options, options.target)
+        export_library(build_image(functions, target=target), options.output, options.cc)
     output = Path(options.output)
     header = "" if output.suffix == ".tecc" else f" and {output.with_suffix('.h')}"
     return f"wrote {output}{header}"
+
+
+def _models() -> Any:
+    """The progress bar and the model compiler would slow the other commands down."""
+    from tecc.cli import models
+
+    return models
 
 
 def _lower(options: Namespace, target: str | None) -> tuple[list[LoweredFunction], str]:
@@ -80,7 +96,7 @@ def inspect(options: Namespace) -> str:
         remedy = f"read {str(path.with_suffix('.h'))!r}, or compile to .so or .tecc"
         raise FileError(problem, remedy, NOWHERE) from None
     functions = [line for signature in image.signatures for line in _describe(signature)]
-    return "\n".join([*_describe_code(image), *functions])
+    return "\n".join([*_describe_code(image), *_describe_constants(image), *functions])
 
 
 def _describe_code(image: Image) -> Iterator[str]:
@@ -96,6 +112,13 @@ def _describe_code(image: Image) -> Iterator[str]:
     kernels = sum(len(program.kernels) for program in image.programs)
     words = sum(len(program.code) for program in image.programs)
     yield f"code: OpenCL, {kernels} kernel{'s' * (kernels != 1)}, {words} words of bytecode"
+
+
+def _describe_constants(image: Image) -> Iterator[str]:
+    """Count them as the file stores them: equal ones once."""
+    distinct = {digest([x]): len(x) for constants in constants_of(image) for x in constants}
+    if distinct:
+        yield f"constants: {len(distinct)}, of {sum(distinct.values()):,} bytes in all"
 
 
 def _describe(signature: Signature) -> Iterator[str]:

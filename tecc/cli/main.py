@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import io
 import os
+import re
 import sys
 import traceback
 from collections.abc import Callable, Sequence
@@ -21,13 +22,15 @@ _OVERVIEW: Final = """\
 examples:
   tecc show kernels.py:twice --emit asm
   tecc compile kernels.py:twice -o libtwice.so
+  tecc compile model.onnx --shape image=1x3x224x224 -o model.so
   tecc inspect libtwice.so
 
 exit codes:
   0 success, 1 an error in the input, 2 a wrong command line, 70 a bug in tecc
 """
 _SOURCES: Final = """\
-NAME is a function in FILE.py that returns a schedule and its arguments:
+A SOURCE is MODEL.onnx, or FILE.py:NAME. NAME is a function in FILE.py that
+returns a schedule and its arguments:
 
   def twice():
       A = tecc.placeholder((tecc.var("n"),), name="A")
@@ -44,7 +47,7 @@ _TARGET: Final = (
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    options = _parser().parse_args(argv)
+    options = _parse(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A name may be in any script.
     launcher = here()
@@ -70,6 +73,23 @@ def main(argv: Sequence[str] | None = None) -> int:
     return 0
 
 
+def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    """`model` is the path of the ONNX file, if that is the source."""
+    options = _parser().parse_args(argv)
+    if "sources" not in options:
+        return options
+    options.model = next((x for x in options.sources if isinstance(x, str)), None)
+    if options.model and len(options.sources) > 1:
+        options.refuse("a model must be the only source")
+    if not options.model and (options.shape or options.exact):
+        options.refuse("--shape and --exact are for an ONNX model")
+    shapes = dict(options.shape)
+    if len(shapes) < len(options.shape):
+        options.refuse("--shape names an input twice")
+    options.shape = shapes
+    return options
+
+
 def _parser() -> argparse.ArgumentParser:
     layout = argparse.RawDescriptionHelpFormatter
     parser = argparse.ArgumentParser(
@@ -87,7 +107,7 @@ def _parser() -> argparse.ArgumentParser:
         sub = choices.add_parser(
             name, help=run.__doc__, description=run.__doc__, epilog=epilog, formatter_class=layout
         )
-        sub.set_defaults(run=run, traceback=False)
+        sub.set_defaults(run=run, traceback=False, refuse=sub.error)
         return sub
 
     show = command("show", commands.show, _SOURCES)
@@ -108,18 +128,44 @@ def _parser() -> argparse.ArgumentParser:
     compile_.add_argument("--cc", help="the C compiler, for a .so or for OpenCL (default: cc)")
     for sub in (show, compile_):
         sub.add_argument(
-            "sources", metavar="FILE.py:NAME", nargs="+", type=_source, help="one or more functions"
+            "sources", metavar="SOURCE", nargs="+", type=_source, help="functions, or one model"
+        )
+        sub.add_argument(
+            "--shape",
+            metavar="INPUT=1x3x224x224",
+            action="append",
+            default=[],
+            type=_shape,
+            help="fix the sizes of a model's input; ? leaves one open",
+        )
+        sub.add_argument(
+            "--exact", action="store_true", help="keep a model's rounding: no folding or Winograd"
         )
         sub.add_argument("--target", help=_TARGET)
-        sub.add_argument("--name", help="what to call the compiled function (default: NAME)")
+        sub.add_argument(
+            "--name", help="what to call the compiled function (default: NAME or MODEL)"
+        )
         sub.add_argument("--traceback", action="store_true", help="show where an error came from")
     command("inspect", commands.inspect).add_argument("file", metavar="OUT", help="a .tecc or .so")
     command("devices", commands.devices)
     return parser
 
 
-def _source(text: str) -> Source:
+def _source(text: str) -> Source | str:
+    if text.lower().endswith(".onnx"):
+        return text
     path, _, name = text.rpartition(":")
     if not (path and name.isidentifier()):
-        raise argparse.ArgumentTypeError(f"{text!r} should name a function, as in kernels.py:twice")
+        problem = f"{text!r} should name a function, as in kernels.py:twice, or a .onnx file"
+        raise argparse.ArgumentTypeError(problem)
     return Source(path, name)
+
+
+def _shape(text: str) -> tuple[str, list[int | None]]:
+    name, _, shape = text.rpartition("=")
+    shape = shape.strip("()[], ")
+    sizes = re.split(r" *[xX,\N{MULTIPLICATION SIGN}] *", shape) if shape else []
+    if not (name and all(re.fullmatch(r"[0-9]{1,18}|\?", size) for size in sizes)):
+        problem = f"{text!r} should be an input and its sizes, as in image=1x3x224x224"
+        raise argparse.ArgumentTypeError(problem)
+    return name, [None if size == "?" else int(size) for size in sizes]

@@ -15,25 +15,49 @@ from tecc.errors import ArgumentError, FileError
 from tecc.export import elf, library
 from tecc.export.container import MAGIC, decode, encode
 from tecc.export.header import SIGNATURE, header
+from tecc.export.names import check_function_name
 from tecc.export.storage import Piece, Pieces, read_aligned
 from tecc.runtime.image import Image
 
-__all__ = ["decode", "encode", "export_library", "read_image", "save", "write_atomically"]
+__all__ = [
+    "check_export",
+    "decode",
+    "encode",
+    "export_library",
+    "read_image",
+    "save",
+    "write_atomically",
+]
 
 _LIBRARIES: Final = {".so": library.shared, ".a": library.static, ".o": library.relocatable}
 
 
 def export_library(image: Image, file_name: object, cc: str | None = None) -> None:
-    path = _path(file_name)
+    path = _library_path(file_name)
     if path.suffix == ".tecc":
         write_atomically({path: encode(image)})
-    elif path.suffix in _LIBRARIES:
+    else:
         content = _LIBRARIES[path.suffix](image, cc)
         _check_is_our_header(path.with_suffix(".h"))
         write_atomically({path: content, path.with_suffix(".h"): [header(image).encode()]})
-    else:
+
+
+def check_export(file_name: object, function: str) -> None:
+    """Refuse what is sure to fail, for a caller that has a long compilation ahead."""
+    path = _library_path(file_name)
+    if not os.path.isdir(os.path.dirname(os.path.realpath(path))):
+        raise FileError(f"cannot write {str(path)!r}: its folder does not exist", "check the path")
+    if path.suffix != ".tecc":
+        check_function_name(function, ())
+        _check_is_our_header(path.with_suffix(".h"))
+
+
+def _library_path(file_name: object) -> Path:
+    path = _path(file_name)
+    if path.suffix not in (*_LIBRARIES, ".tecc"):
         problem = f"the extension of {path.name!r} names no kind of library"
         raise ArgumentError(problem, f"use {', '.join(_LIBRARIES)} or .tecc")
+    return path
 
 
 def _check_is_our_header(path: Path) -> None:

@@ -49,7 +49,7 @@ def digest(pieces: Iterable[Piece]) -> bytes:
 
 
 def aligned_memory(size: int) -> memoryview:
-    return aligned_array((size,), parse_dtype("uint8")).data
+    return memoryview(aligned_array((size,), parse_dtype("uint8")))
 
 
 def read_aligned(file: BufferedReader, start: bytes = b"") -> memoryview:

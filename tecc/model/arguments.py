@@ -75,7 +75,7 @@ class Arguments:
         forms: list[Form] = []
         for (parameter, name), leaf in zip(self._places, self.leaves, strict=True):
             if is_array(leaf):
-                array, dtype = _array(name, leaf)
+                array, dtype = plain_array(name, leaf)
                 shape = dynamic.shape(parameter, name, array.shape)
                 self._take_sizes(name, shape, array.shape)
                 forms.append(
@@ -111,7 +111,7 @@ def is_scalar(leaf: Any) -> bool:
     return isinstance(leaf, np.generic) and "float" in leaf.dtype.name
 
 
-def _array(name: str, leaf: Any) -> tuple[Array, DType]:
+def plain_array(name: str, leaf: Any) -> tuple[Array, DType]:
     """Return a NumPy array that compiled code can read, or an array on OpenCL as it is."""
     if isinstance(leaf, NDArray):
         return leaf if leaf._host is None else leaf._host, leaf._dtype

@@ -49,7 +49,7 @@ class Source(NamedTuple):
 
     def _external(self, tensor: Any, dtype: DType) -> Array:
         entries = {entry.key: entry.value for entry in tensor.external_data}
-        file = self._beside(entries.get("location", ""), tensor.name)
+        file = self.beside(entries.get("location", ""), tensor.name)
         count, offset = math.prod(tensor.dims), int(entries.get("offset", 0))
         length = count * dtype.bytes
         if offset < 0 or int(entries.get("length", length)) != length:
@@ -63,7 +63,7 @@ class Source(NamedTuple):
             problem = f"cannot read the weight '{tensor.name}' from '{file}': {error.strerror}"
             raise FileError(problem, "put that file in the model's folder") from None
 
-    def _beside(self, location: str, weight: str) -> Path:
+    def beside(self, location: str, weight: str) -> Path:
         if self.path is None:
             problem = f"the weight '{weight}' is in the file '{location}', which is not loaded"
             raise FileError(problem, "pass the model's path, or load it with its external data")
