@@ -14,6 +14,7 @@ from tecc.autoschedule.choices import Choices
 from tecc.autoschedule.groups import Group
 from tecc.autoschedule.tiles import PACK_SHARE, Tile, packed_loads, run_unit
 from tecc.autoschedule.work import ASSUMED_SIZE, Sizes, Work
+from tecc.ir.expr import Load
 from tecc.lang.axis import Axis
 from tecc.target import Target
 
@@ -32,6 +33,8 @@ class Blocks(NamedTuple):
     task: dict[Axis, int]
     block: dict[Axis, int]
     is_parallel: bool
+    are_panels_outermost: bool
+    """Whether packed operands go by once in a block, while the other operands stay in the cache."""
 
 
 def smallest_task(target: Target) -> int:
@@ -61,11 +64,13 @@ class Planner:
         self.reread = group.shared_inputs()
         self.units = self._units()
         """The smallest cut of each axis that may be cut at all."""
+        self.long_rows = self._long_rows()
 
     def _is_packed_once(self, work: Work) -> bool:
         """Whether a packed operand is at hand, and small enough, before a task's first block."""
         tile = self.tiles[work]
-        return not (tile.depth or self.group.makes_any(packed_loads(work, tile.kept)))
+        is_copied = tile.pack_cycles > 0 and not tile.depth
+        return is_copied and not self.group.makes_any(packed_loads(work, tile.kept))
 
     def _root_axes(
         self, works: list[Work], which: Callable[[Tile], Collection[Axis | None]]
@@ -106,7 +111,10 @@ class Planner:
         for asked in [None] * (len(self.units) > 1) + [choices]:
             pick = (asked or Choices()).pick
             for n, axis in enumerate(self.units):
-                options = [{**task, axis: size} for size in self._cuts(axis, self.sizes[axis])]
+                cuts = (
+                    [task[axis]] if axis in self.long_rows else self._cuts(axis, self.sizes[axis])
+                )
+                options = [{**task, axis: size} for size in cuts]
                 options.sort(key=lambda option: self.cycles(option, block))
                 task = pick(f"task {name}.{n}", options[:_RUNNERS_UP])
             for n, axis in reversed(list(enumerate(self.units))):
@@ -125,26 +133,33 @@ class Planner:
             # A symbolic batch may well be 1, so the other axes have to keep the threads busy.
             block = self.search()[1] if self.group.members else self.units
             tiled = self._root_axes(self.major, lambda tile: {*tile.along, tile.across})
-            self.sizes.update(
-                {x: min(block[x], self.sizes[x]) for x in open_ended if x not in tiled}
-            )
+            self.sizes |= {x: min(block[x], self.sizes[x]) for x in open_ended if x not in tiled}
         task, block = self.search(choices, name)
-        is_parallel = bool(open_ended) or self._parallel_cycles(task, block) <= self.cycles(
-            task, block
-        )
+        is_worth_threads = self._parallel_cycles(task, block) <= self.cycles(task, block)
         for axis in reversed(open_ended):
+            block[axis] = _round_up(block[axis], self.units[axis])
             task[axis] = self._open_ended_size(axis, task, block)
         block = self._within(task, block)
         cuts = {x: n for x, n in task.items() if n < self.sizes[x] or x in set(open_ended)}
         inner = {axis: size for axis, size in block.items() if size < task[axis]}
-        return Blocks(cuts, inner, is_parallel and bool(cuts) and self.target.cores > 1)
+        for axis in self.long_rows:
+            del cuts[axis]
+            inner |= {axis: block[axis]} if self.group.members else {}
+        is_parallel = bool(cuts and (open_ended or is_worth_threads)) and self.target.cores > 1
+        return Blocks(cuts, inner, is_parallel, min(self._block_cycles(block))[1])
+
+    def _long_rows(self) -> set[Axis]:
+        """Return a symbolic last axis if tasks need not cut it, which would break each stream."""
+        root = self.group.root
+        parts = math.prod(root.sizes[x] // n for x, n in self.units.items() if root.is_fixed(x))
+        if self.packing or parts < 16 * self.target.cores:
+            return set()
+        return {axis for axis in root.data[-1:] if axis in self.units and not root.is_fixed(axis)}
 
     def _open_ended_size(self, axis: Axis, task: Sizes, block: Sizes) -> int:
         """Return the smallest task that wastes little, for an axis of unknown size."""
-        least = (
-            block[axis] if self.group.members and axis not in self.task_only else self.units[axis]
-        )
-        sizes = [least << doubling for doubling in range(16)]
+        is_blocked = self.group.members and axis not in self.task_only
+        sizes = [(block if is_blocked else self.units)[axis] << doubling for doubling in range(16)]
         times = {size: self._task_cycles({**task, axis: size}, block) for size in sizes}
         best = min(time / size for size, time in times.items())
         enough = [size for size, time in times.items() if time >= smallest_task(self.target)]
@@ -176,29 +191,49 @@ class Planner:
 
     def _task_cycles(self, task: Sizes, block: Sizes) -> float:
         block = self._within(task, block)
-        each, stored, packs, resident = 0.0, 0, 0.0, 0
-        for work in self.group.windows:
-            tile, region = self.tiles[work], self.group.region(work, block)
-            each += tile.cycles * work.count(region, region) / work.points
-            each += self._restart_cycles(work, region)
+        each, once = min(self._block_cycles(block))[0], 100.0
+        for work in self.packed_per_task:
+            once += self._pack_cycles(work, self.group.region(work, block))
+        # Uneven parts take more code, and leave threads idle.
+        each *= 1 + 0.005 * sum(self.sizes[x] % n + n % block[x] > 0 for x, n in task.items())
+        return _ratio(task, block) * each + once
+
+    def _pack_cycles(self, work: Work, region: Sizes) -> float:
+        return work.count(self.tiles[work].kept, region) * self.tiles[work].pack_cycles
+
+    def _block_cycles(self, block: Sizes) -> list[tuple[float, bool]]:
+        """Estimate a block with the rows of its tiles outermost, and with their panels."""
+        cycles, stored, packed, swept, passing, weights = 0.0, 0, 0, 0, 0, 0
+        regions = {work: self.group.region(work, block) for work in self.group.windows}
+        for work, region in regions.items():
+            tile = self.tiles[work]
+            cycles += tile.cycles * work.count(region, region) / work.points
+            cycles += self._restart_cycles(work, region)
             if work is not self.group.root or tile.depth:
                 stored += work.count(work.data, region) * work.result_bytes
             if tile.is_packed:
-                size = work.count(tile.kept, region)
-                once = work in self.packed_per_task
-                packs += size * tile.pack_cycles * (1 if once else _ratio(task, block))
+                if work not in self.packed_per_task:
+                    cycles += self._pack_cycles(work, region)
                 depth = min((tile.depth or math.inf) / work.sizes[work.reduced[0]], 1)
-                resident += int(size * depth) * work.element_bytes
-                each += self._streaming_cycles(work, region)
-        reread = sum(
-            work.count(work.axes_of(read), self.group.region(work, block)) * read.dtype.bytes
-            for work, read in self.reread
-        )
-        each += transfer_cycles(2 * stored, stored + reread, self.target)
-        overflow = max(resident / (self.target.l2_bytes * PACK_SHARE), 1)
-        # Uneven parts take more code, and leave threads idle.
-        each *= 1 + 0.005 * sum(self.sizes[x] % n + n % block[x] > 0 for x, n in task.items())
-        return _ratio(task, block) * each * (1 + 0.5 * math.log2(overflow)) + packs + 100
+                # Loops over axes that both operands have are outside all reuse.
+                share = depth / work.count(tile.kept & {*work.data} - {*tile.along}, region)
+                size = work.count(tile.kept, region) * work.element_bytes
+                packed, swept = packed + int(size * depth), max(swept, int(size * share))
+                weights += size * (not tile.pack_cycles)
+                others = (read for read in work.loads if work.axes_of(read) != tile.kept)
+                size = sum(_bytes_read(work, read, region) for read in others)
+                # The arithmetic hides most of the wait for these.
+                cycles, passing = cycles + size / 64, max(passing, int(size * share))
+        reread = sum(_bytes_read(work, read, regions[work]) for work, read in self.reread)
+        cycles += transfer_cycles(2 * stored, stored + reread, self.target)
+        room = self.target.l2_bytes * PACK_SHARE
+        cycles += packed / 12 if packed > room else 0
+        # Weights come from memory, and only one panel at a time can be fetched ahead.
+        stalls = weights / 6
+        return [
+            (cycles * _overflow(swept, room) + stalls, False),
+            (cycles * _overflow(passing, room) + stalls / 4, True),
+        ]
 
     def _restart_cycles(self, work: Work, region: Sizes) -> float:
         """Estimate the cost of cutting the vector axis, which breaks each row of an array."""
@@ -210,11 +245,14 @@ class Planner:
         rows = 1 if work.reduced else work.count(work.data[:-1], region) / tile.rows
         return _CYCLES_PER_LOOP * rows
 
-    def _streaming_cycles(self, work: Work, region: Sizes) -> float:
-        """Estimate the part of fetching the other operands that the arithmetic does not hide."""
-        kept = self.tiles[work].kept
-        others = [read for read in work.loads if work.axes_of(read) != kept]
-        return sum(work.count(work.axes_of(x), region) * x.dtype.bytes for x in others) / 64
+
+def _bytes_read(work: Work, read: Load, region: Sizes) -> int:
+    return work.count(work.axes_of(read), region) * read.dtype.bytes
+
+
+def _overflow(size: float, room: float) -> float:
+    """Estimate how much slower a loop is for an operand that does not fit in the cache."""
+    return 1 + 0.5 * math.log2(max(size / room, 1))
 
 
 def _ratio(whole: Sizes, part: Sizes) -> float:

@@ -46,8 +46,11 @@ class Group(NamedTuple):
     def members(self) -> list[Work]:
         return list(self.windows)[1:]
 
+    def buffers_read(self) -> set[Buffer]:
+        return {read.buffer for work in self.windows for read in work.loads}
+
     def makes_any(self, reads: Iterable[Load]) -> bool:
-        made = {x.buffer for member in self.members for x in member.stage.op.outputs}
+        made = {x.buffer for member in self.members for x in member.outputs}
         return any(read.buffer in made for read in reads)
 
     def shared_inputs(self) -> list[tuple[Work, Load]]:

@@ -9,7 +9,7 @@ from typing import Final
 
 from tecc.arith.facts import Facts
 from tecc.arith.simplify import simplify
-from tecc.autoschedule.work import Work, needed_whole
+from tecc.autoschedule.work import Work, assumed_sizes, needed_whole
 from tecc.ir.expr import Buffer, Expr
 from tecc.ir.walk import loads_in, postorder, substituter
 from tecc.lang.tensor import ComputeOp
@@ -35,11 +35,11 @@ _Read = tuple[_Reader, tuple[Expr, ...]]
 def inline_cheap_stages(schedule: Schedule) -> None:
     """Consumers go first, so that each stage knows how often it would really be evaluated."""
     reads: defaultdict[Buffer, dict[_Read, None]] = defaultdict(dict)
-    whole, facts = needed_whole(schedule), Facts()
+    whole, assumed, facts = needed_whole(schedule), assumed_sizes(schedule), Facts()
     for stage in reversed(schedule.stages):
         if not isinstance(stage.op, ComputeOp):
             continue
-        work = Work(stage, stage.body())
+        work = Work(stage, stage.body(), assumed)
         exprs, own = work.body.exprs(), [axis.symbol for axis in stage.op.axis]
         nodes = len(postorder(exprs))
         uses = {read: None for tensor in stage.op.outputs for read in reads[tensor.buffer]}

@@ -9,7 +9,7 @@ from typing import Any, Final
 
 from tecc.autoschedule.blocks import Blocks, smallest_task
 from tecc.autoschedule.groups import Group
-from tecc.autoschedule.tiles import LONG_CHAIN, Tile, packed_loads
+from tecc.autoschedule.tiles import LONG_CHAIN, Tile, is_prepacked, packed_loads
 from tecc.autoschedule.work import Sizes, Work
 from tecc.ir.expr import Load
 from tecc.lang.axis import Axis
@@ -56,7 +56,7 @@ def build_loops(
         own_cuts = {axis for axis, window in windows.items() if window.axis in cut}
         loops = inner if work is root else {axis: axis for axis in work.data}
         nest = _Nest(work, tiles[work], loops, group.region(work, sizes), own_cuts)
-        depth_loop = nest.build(target.vector_registers)
+        depth_loop = nest.build(target.vector_registers, blocks.are_panels_outermost)
         if group.members and blocks.block:
             _prefetch_next_block(nest, group, target)
         if nest.packed and depth_loop is not None:
@@ -138,9 +138,10 @@ class _Nest:
         """After `build`, the loop that steps from one tile of vectors to the next."""
         self.packed: list[Load] = packed_loads(work, tile.kept) if tile.is_packed else []
 
-    def build(self, registers: int) -> Axis | None:
+    def build(self, registers: int, are_panels_outermost: bool) -> Axis | None:
         """Return the loop over the blocks of the reduction, if there is one."""
         work, tile, stage, loops = self.work, self.tile, self.stage, self.loops
+        self.are_panels_outermost = are_panels_outermost
         depth = []
         if tile.depth:
             outer, loops[work.reduced[0]] = stage.split(work.reduced[0], factor=tile.depth)
@@ -160,7 +161,7 @@ class _Nest:
         if not work.reduced or work.is_ragged:
             outer_loops = [loops[axis] for axis in work.data if axis in loops]
             outer_loops += row_tiles + vector_tiles
-        elif tile.is_packed:
+        elif tile.is_packed and not are_panels_outermost:
             outer_loops = kept + depth + passing + row_tiles + vector_tiles
         elif tile.across in tile.kept:
             outer_loops = kept + depth + row_tiles + vector_tiles + passing
@@ -258,9 +259,14 @@ def _pack(schedule: Schedule, nest: _Nest, host: Stage, site: Axis) -> None:
         stage.transform_layout(_panels(len(axes), tile.width))
     elif steps:
         stage.storage_align(stage.op.axis[len(axes) + len(steps) - 1], tile.lanes, 0)
+    if is_prepacked(work, nest.packed, tile.kept):
+        # At the root it reads only constants, and so runs when a model is compiled.
+        if nest.are_panels_outermost and nest.vector_loop is not None and stage.views:
+            work.stage.prefetch(stage.op.output(0), nest.vector_loop, 1)
+        return
     stage.compute_at(host, site)
-    copy = Work(stage, Inliner(schedule.stages).inline(stage.body(), stage.op.origin))
-    _build_copy(copy, tile, len(tile.along))
+    body = Inliner(schedule.stages).inline(stage.body(), stage.op.origin)
+    _build_copy(Work(stage, body, work.assumed), tile, len(tile.along))
 
 
 def _panels(position: int, width: int) -> Callable[..., list[Any]]:

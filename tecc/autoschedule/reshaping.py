@@ -7,14 +7,12 @@ from typing import Final
 
 from tecc.autoschedule.blocks import smallest_task
 from tecc.autoschedule.choices import Choices
-from tecc.autoschedule.tiles import Tile, packed_loads, tiles_for
+from tecc.autoschedule.tiles import Tile, awkward_scalars, tiles_for
 from tecc.autoschedule.work import Work, needed_whole
 from tecc.lang.axis import Axis
 from tecc.schedule.schedule import Schedule
 from tecc.target import Target
 
-_FAR: Final = 512
-"""In bytes. Steps this long use a sliver of each cache line, and defeat the prefetchers."""
 _PAGE: Final = 4096
 _TASKS_PER_CORE: Final = 4
 
@@ -32,7 +30,7 @@ def reshape_reduction(
         outer, _ = work.stage.split(work.reduced[0], factor=size)
         schedule.rfactor(work.tensor, outer)
         return True
-    if axes := _awkward_scalars(work, tile, target):
+    if axes := awkward_scalars(work, tile, target):
         schedule.pack(work.tensor, axes)
     if last := _moved_last(work, tile):
         work.stage.reorder(*(axis for axis in work.data if axis is not last[0]), *last)
@@ -66,16 +64,3 @@ def _size_of_partial_results(work: Work, tile: Tile, target: Target) -> int | No
     )
     part += -part % (tile.width if tile.along and first is tile.along[-1] else 1)
     return part if size >= 2 * part or not work.is_fixed(first) else None
-
-
-def _awkward_scalars(work: Work, tile: Tile, target: Target) -> list[Axis]:
-    """Return the axes of an operand that is broadcast in each step, if it is slow to fetch."""
-    if not tile.is_packed or work.count(tile.along) < 2 * tile.width:
-        return []
-    for read in work.loads:
-        axes = work.axes_of(read)
-        is_large = work.count(axes) * read.dtype.bytes > target.l1_bytes
-        is_far = work.stride(read, work.reduced[-1]) * read.dtype.bytes >= _FAR
-        if is_large and is_far and axes.isdisjoint(tile.along) and packed_loads(work, axes):
-            return [axis for axis in work.sizes if axis in axes]
-    return []

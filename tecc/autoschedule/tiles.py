@@ -11,12 +11,14 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import Final, NamedTuple
 
-from tecc.autoschedule.work import Work
+from tecc.autoschedule.work import Work, are_constant
 from tecc.ir.expr import Load
 from tecc.ir.walk import loads_in
 from tecc.lang.axis import Axis
+from tecc.lang.tensor import ComputeOp, tensors_read
 from tecc.lowering.overhang import MOST_WASTE
 from tecc.lowering.shuffles import SHUFFLED_STRIDE
+from tecc.runtime.ndarray import CACHE_LINE
 from tecc.schedule.packing import axes_in, parts_within
 from tecc.target import Target
 
@@ -27,6 +29,8 @@ LONG_CHAIN: Final = 16
 _LATENCY: Final = 4
 _MOST_ROWS: Final = 8
 """Unless they lie side by side, each needs a pointer, and its own way in the first-level cache."""
+_FAR: Final = 512
+"""In bytes. Steps this long use a sliver of each cache line, and defeat the prefetchers."""
 _STREAMS: Final = 8
 """How many rows to read side by side from memory. Hardware prefetchers follow only a few."""
 
@@ -155,7 +159,10 @@ def _reduction_tiles(work: Work, along: tuple[Axis, ...], lanes: int, target: Ta
                 for rows, vectors in _shapes(work, base, step, target)
             ]
             best = sorted(shapes, key=lambda tile: tile.cycles)[:4]
-            tiles += [tile._replace(depth=_depth(work, tile, target)) for tile in best]
+            for tile in best:
+                copying = work.count(axes) if (axes := awkward_scalars(work, tile, target)) else 0
+                depth = _depth(work, tile, target)
+                tiles.append(tile._replace(depth=depth, cycles=tile.cycles + copying))
     return tiles
 
 
@@ -176,7 +183,13 @@ def _operand_plans(work: Work, tile: Tile, target: Target) -> Iterator[Tile]:
         )
         copies = sum(min(_load_cycles(work, x, tile.along, tile.lanes), 5) + 2 for x in packed)
         cycles = copies * math.ceil(size / tile.lanes) / size
+        if is_prepacked(work, packed, kept):
+            cycles = 0
         yield tile._replace(kept=kept, is_packed=True, pack_cycles=cycles)
+
+
+def is_prepacked(work: Work, reads: list[Load], axes: frozenset[Axis]) -> bool:
+    return are_constant(reads) and all(map(work.is_fixed, axes))
 
 
 def packed_loads(work: Work, axes: frozenset[Axis]) -> list[Load]:
@@ -184,6 +197,20 @@ def packed_loads(work: Work, axes: frozenset[Axis]) -> list[Load]:
     symbols = frozenset(axis.symbol for axis in axes)
     parts = [part for part in parts_within(work.body, symbols) if axes_in(part) == symbols]
     return loads_in(parts)
+
+
+def awkward_scalars(work: Work, tile: Tile, target: Target) -> list[Axis]:
+    """Return the axes of an operand that is broadcast in each step, if it is worth packing too."""
+    if not tile.is_packed or work.count(tile.along) < 2 * tile.width:
+        return []
+    for read in work.loads:
+        axes = work.axes_of(read)
+        is_large = work.count(axes) * read.dtype.bytes > target.l1_bytes
+        is_far = work.stride(read, work.reduced[-1]) * read.dtype.bytes >= _FAR
+        is_slow = (is_large and is_far) or work.costs.get(axes)
+        if is_slow and axes.isdisjoint(tile.along) and packed_loads(work, axes):
+            return [axis for axis in work.sizes if axis in axes]
+    return []
 
 
 def _step(work: Work, tile: Tile, target: Target) -> _Step:
@@ -275,7 +302,9 @@ def _estimated(work: Work, tile: Tile, step: _Step) -> Tile:
         finish += 12 / tile.lanes
     cycles = sweep * work.points / height / length + finish * work.count(work.data)
     # A symbolic size may be too small to fill a tile, so a fixed axis is the safer one to tile.
-    cycles *= 1.25 ** sum(not work.is_fixed(x) for x in (across, *tile.along) if x is not None)
+    # The first of several is likely a batch, and a batch is often 1.
+    for axis in (x for x in (across, *tile.along) if x is not None and not work.is_fixed(x)):
+        cycles *= 1.5 if axis in set(work.data[:1]) and len(work.data) > 2 else 1.25
     # Among tiles that run about as fast, the one with the least code compiles soonest.
     statements = tile.rows * (tile.vectors // (tile.vectors & -tile.vectors))
     return tile._replace(cycles=cycles * (1 + 0.003 * statements * len(heights) * len(widths)))
@@ -293,7 +322,13 @@ def _depth(work: Work, tile: Tile, target: Target) -> int | None:
     slice_bytes = work.count(tile.kept.intersection(work.reduced[1:])) * work.element_bytes
     slice_bytes *= run_unit(work, tile) * work.count(tile.along[1:])
     most = max(int(target.l2_bytes * PACK_SHARE // slice_bytes), 1)
-    if size <= most and work.is_fixed(first):
+    others = [read for read in work.loads if work.axes_of(read) != tile.kept]
+    if any(work.stride(x, work.reduced[-1]) * x.dtype.bytes >= CACHE_LINE for x in others):
+        # Each step takes a line of the other operand, which the next rows will need too.
+        most = min(most, max(2 * target.l1_bytes // CACHE_LINE // work.count(work.reduced[1:]), 1))
+    # With a depth, each block of a fused group would pack again, so a mere chance of need won't do.
+    is_fusable = any(isinstance(tensor.op, ComputeOp) for tensor in tensors_read(others))
+    if size <= most and (work.is_fixed(first) or is_fusable):
         return None
     # Half as deep leaves room for two panels, so the other operand is fetched half as often.
     most = max(most // 2, 1)

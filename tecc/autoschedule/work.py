@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 from itertools import pairwise
 from typing import Final
@@ -16,16 +16,18 @@ from tecc.ir.dtypes import INDEX
 from tecc.ir.expr import ONE, ZERO, Address, Binary, Call, Const, Expr, ExternCall, Load, Var, const
 from tecc.ir.operators import Op
 from tecc.ir.walk import loads_in, postorder, substituter
-from tecc.lang.axis import Axis
+from tecc.lang.axis import Axis, AxisVar
+from tecc.lang.constants import value_of
 from tecc.lang.scan import ScanOp
-from tecc.lang.tensor import Body, ComputeOp
+from tecc.lang.tensor import Body, ComputeOp, Tensor
 from tecc.schedule.inline import Inliner
 from tecc.schedule.packing import without_unit_axes
 from tecc.schedule.schedule import Schedule
 from tecc.schedule.stage import Stage
 
 ASSUMED_SIZE: Final = 1024
-"""Stands in for a size that is not known until the call."""
+"""Stands in for a size that is not known until the call, unless a tensor would then be huge."""
+_LEAST_ASSUMED, _MOST_ASSUMED_ELEMENTS = 32, 1 << 22
 SCATTERED: Final = 1 << 40
 """The stride of a read that has none."""
 
@@ -60,16 +62,35 @@ def estimate(size: Expr, known: Mapping[Var, int] | None = None) -> int:
     return max(size.value, 1) if isinstance(size, Const) else ASSUMED_SIZE
 
 
+def assumed_sizes(schedule: Schedule) -> dict[Var, int]:
+    """Guess each symbolic size: a batch of images is smaller than a batch of vectors."""
+    guesses: dict[Var, int] = {}
+    shapes = dict.fromkeys(x.buffer.shape for stage in schedule.stages for x in stage.tensors())
+    for shape in shapes:
+        symbols, guess = {var for size in shape for var in size.vars}, ASSUMED_SIZE
+        while symbols and guess > _LEAST_ASSUMED:
+            known = dict.fromkeys(symbols, guess)
+            if math.prod(estimate(size, known) for size in shape) <= _MOST_ASSUMED_ELEMENTS:
+                break
+            guess //= 2
+        guesses.update({var: min(guess, guesses.get(var, guess)) for var in symbols})
+    return guesses
+
+
 class Work:
     """One stage that is stored, with the stages that are inlined in it."""
 
-    def __init__(self, stage: Stage, body: Body, *, is_step: bool = False) -> None:
+    def __init__(
+        self, stage: Stage, body: Body, assumed: Mapping[Var, int], *, is_step: bool = False
+    ) -> None:
         self.stage: Final = stage
+        self.assumed: Final = assumed
         body = without_unit_axes(stage, body)
         self.body: Final = body
         self.is_step: Final = is_step
         """Whether it computes one row of a scan. Its first axis is then not among `data`."""
-        self.tensor: Final = stage.op.output(0)
+        self.outputs: Final[tuple[Tensor, ...]] = stage.op.outputs
+        self.tensor: Final = self.outputs[0]
         self.extents: dict[Axis, Expr] = dict(
             zip(stage.op.axis, self.tensor.buffer.shape, strict=True)
         )
@@ -85,7 +106,7 @@ class Work:
         self.sizes: dict[Axis, int] = {}
         for axis in self.data + self.reduced:
             middles = {outer.symbol: size // 2 for outer, size in self.sizes.items()}
-            self.sizes[axis] = estimate(self.extents[axis], middles)
+            self.sizes[axis] = estimate(self.extents[axis], {**assumed, **middles})
         self._axes: dict[tuple[Expr, ...], frozenset[Axis]] = {}
         self.bounding: Final = self.axes_of(*bounds)
         """The axes that the range of a reduction depends on."""
@@ -168,7 +189,9 @@ class Work:
             slope = line and line[0]
         if slope is None:
             return SCATTERED
-        return estimate(slope.expr()) if slope.constant is None else abs(slope.constant)
+        return (
+            estimate(slope.expr(), self.assumed) if slope.constant is None else abs(slope.constant)
+        )
 
     def is_one_run(self, axes: Sequence[Axis], reads: Iterable[Load]) -> bool:
         """Whether, with `axes` fused, each read still moves in even steps."""
@@ -199,11 +222,20 @@ def needed_whole(schedule: Schedule) -> set[Stage]:
     return read | {stage for stage in schedule.stages if stage.is_output}
 
 
+def are_constant(reads: Collection[Load]) -> bool:
+    """Whether a copy of what they read can be made once, when a model is compiled."""
+    return bool(reads) and all(
+        value_of(read.buffer) is not None and all(isinstance(x, AxisVar) for x in read.vars)
+        for read in reads
+    )
+
+
 def stored_work(schedule: Schedule) -> list[Work]:
     """Describe each compute that is not inlined, producers first."""
     inliner, steps = Inliner(schedule.stages), step_stages(schedule)
+    assumed = assumed_sizes(schedule)
     return [
-        Work(stage, inliner.inline(stage.body(), stage.op.origin), is_step=stage in steps)
+        Work(stage, inliner.inline(stage.body(), stage.op.origin), assumed, is_step=stage in steps)
         for stage in schedule.stages
         if isinstance(stage.op, ComputeOp) and not stage.is_inlined
     ]

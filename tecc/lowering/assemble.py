@@ -131,7 +131,7 @@ class _Writer:
 
     def add_hints(self, plan: Plan) -> None:
         stage = plan.stage
-        for loop in plan.loops:
+        for depth, loop in enumerate(plan.loops, 1):
             loop.unroll_limit = stage.unroll_limits.get(loop.axis, 0)
             for tensor, distance, origin in stage.prefetches.get(loop.axis, ()):
                 reads = self.placement.reads[tensor.buffer]
@@ -140,8 +140,8 @@ class _Writer:
                 if not reads or (producer and loop in enclosing(producer.site)):
                     problem = f"this loop does not read '{tensor.name}' from outside itself"
                     raise ScheduleError(problem, "prefetch a tensor that it reads", origin)
-                hint = map_accesses(prefetch(tensor.buffer, reads, loop, distance), self.home)
-                loop.prefetches = block([loop.prefetches, hint])
+                site, hint = prefetch(tensor.buffer, reads, loop, plan.loops[depth:], distance)
+                site.prefetches = block([site.prefetches, map_accesses(hint, self.home)])
 
     def reports(self, checks: Sequence[Check]) -> Stmt:
         return block(

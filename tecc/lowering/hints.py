@@ -4,29 +4,81 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import reduce
+from itertools import dropwhile
 from typing import Final
 
-from tecc.ir.build import ceil_div
+from tecc.arith.simplify import simplify
+from tecc.ir.build import ceil_div, product
 from tecc.ir.dtypes import INDEX
-from tecc.ir.expr import TRUE, ZERO, Address, Buffer, Const, Expr, Scope, Var
-from tecc.ir.stmt import For, LoopKind, Prefetch, Stmt
+from tecc.ir.expr import ONE, TRUE, ZERO, Address, Buffer, Const, Expr, Scope, Var
+from tecc.ir.stmt import For, LoopKind, Prefetch, Stmt, block
 from tecc.ir.walk import map_children, map_exprs, substituter, walk
-from tecc.lowering.plan import Loop, Read
+from tecc.lowering.plan import Loop, Read, Span
 from tecc.lowering.regions import infer_region
 from tecc.lowering.unroll import unrolled_size
 
 _CACHE_LINE: Final = 64
+_LONGEST_BURST: Final = 16 * _CACHE_LINE
+_ROUNDS: Final = 3
+"""A prefetch is spread over this many runs of a reduction. A symbolic size may give no more."""
 
 
-def prefetch(buffer: Buffer, reads: Sequence[Read], loop: Loop, distance: Expr) -> Stmt:
-    """Touch each cache line that the iteration `distance` ahead will read."""
+def prefetch(
+    buffer: Buffer, reads: Sequence[Read], loop: Loop, inner: Sequence[Loop], distance: Expr
+) -> tuple[Loop, Stmt]:
+    """Touch each cache line that the iteration `distance` ahead will read.
+
+    Also return the loop to do that in, which may be one of the `inner` ones.
+    """
     region = infer_region(buffer.shape, reads, loop, Scope.LOCAL, loop.facts)
+    site, stmt = _spread(buffer, region, inner) or (loop, _at_once(buffer, region))
+    return site, map_exprs(stmt, substituter({loop.var: loop.var + distance}))
+
+
+def _at_once(buffer: Buffer, region: Sequence[Span]) -> Stmt:
     steps = [1] * (len(region) - 1) + [_CACHE_LINE // buffer.dtype.bytes]
     lines = [(Var("line", INDEX), span, step) for span, step in zip(region, steps, strict=False)]
     stmt: Stmt = Prefetch(Address(buffer, tuple(x.start + v * step for v, x, step in lines), TRUE))
     for var, span, step in reversed(lines):
         stmt = For(var, ZERO, ceil_div(span.size, step), stmt)
-    return map_exprs(stmt, substituter({loop.var: loop.var + distance}))
+    return stmt
+
+
+def _spread(
+    buffer: Buffer, region: Sequence[Span], inner: Sequence[Loop]
+) -> tuple[Loop, Stmt] | None:
+    """Share a long run of memory out among the steps of a reduction: a burst would stall them."""
+    loops = [x for x in inner if x.kind is LoopKind.SERIAL and x.repeats]
+    steps = [x for x in loops if x.axis.is_reduction]
+    length, count = _run_length(buffer, region), simplify(product(x.extent for x in steps))
+    if not (steps and isinstance(count, Const) and count.value > 0 and steps[-1] is loops[-1]):
+        return None
+    if length * buffer.dtype.bytes <= _LONGEST_BURST:
+        return None
+    rows = [x for x in loops if not x.axis.is_reduction]
+    runs = simplify(product(x.extent for x in rows))
+    rounds = max(min(runs.value, _ROUNDS), 1) if isinstance(runs, Const) else _ROUNDS
+    share = -(-length // (count.value * rounds))
+    offset = (_position(rows) % rounds * count + _position(steps)) * share
+    *outer, last = (span.start for span in region)
+    lines = range(0, share, _CACHE_LINE // buffer.dtype.bytes)
+    if len(lines) * _CACHE_LINE > _LONGEST_BURST:
+        return None
+    addresses = (Address(buffer, (*outer, last + offset + line), TRUE) for line in lines)
+    return steps[-1], block(map(Prefetch, addresses))
+
+
+def _run_length(buffer: Buffer, region: Sequence[Span]) -> int:
+    """Return the number of elements in a region, if that is fixed and they lie side by side."""
+    cut = list(dropwhile(lambda d: region[d].size is ONE, range(len(region))))
+    is_run = buffer.strides is None and all(region[d].size is buffer.shape[d] for d in cut[1:])
+    length = simplify(product(span.size for span in region))
+    return length.value if is_run and isinstance(length, Const) else 0
+
+
+def _position(loops: Sequence[Loop]) -> Expr:
+    return reduce(lambda outer, loop: outer * loop.extent + loop.var, loops, ZERO)
 
 
 def unroll_small_loops(stmt: Stmt, limit: int) -> Stmt:

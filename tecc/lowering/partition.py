@@ -16,19 +16,19 @@ from tecc.arith.extremes import lowest
 from tecc.arith.facts import Facts
 from tecc.arith.poly import Poly, inequalities
 from tecc.arith.simplify import at_least_zero, simplify
-from tecc.ir.build import all_of, conjuncts, maximum, minimum, negate
+from tecc.ir.build import all_of, at_most, conjuncts, maximum, minimum, negate
 from tecc.ir.dtypes import INDEX
 from tecc.ir.expr import FALSE, TRUE, Binary, Const, Expr, Load, Scope, Select, Var
 from tecc.ir.operators import Op
 from tecc.ir.stmt import NOTHING, For, If, LoopKind, Stmt, Store, block, when
-from tecc.ir.walk import accesses_in, children, own_exprs, postorder, walk
+from tecc.ir.walk import accesses_in, children, exprs_in, own_exprs, postorder, walk
 from tecc.lowering.context import Context, map_children_with_facts
 from tecc.lowering.tidy import tidy
 from tecc.target import Target
 
 _NESTED_EDGES: Final = 2
 """An edge is partitioned again, for its own edges, this many times less one."""
-_SHORT_LOOP: Final = 7
+_SHORT_LOOP, _SHORT_EDGE, _MOST_PARTS = 7, 3, 8
 _ASSUMED_TRIPS: Final = 32
 _LEAST_GAIN: Final = 1 / 8
 """The share of a loop's statements that a condition must slow down, to be worth a copy."""
@@ -90,13 +90,29 @@ class _Partitioner(NamedTuple):
             (edge, maximum(first, end), loop.stop),
         ]
         return block(
-            part.piece(replace(loop, start=start, stop=stop), facts) for part, start, stop in pieces
+            part.piece(replace(loop, start=start, stop=stop), facts, part is edge and not has_loops)
+            for part, start, stop in pieces
         )
 
-    def piece(self, loop: For, facts: Facts) -> Stmt:
+    def piece(self, loop: For, facts: Facts, may_be_cut: bool) -> Stmt:
         stmt = tidy(loop, facts)
-        is_same_loop = isinstance(stmt, For) and stmt.var is loop.var
-        return self.inside(stmt, facts) if is_same_loop else self.visit(stmt, facts)
+        if not (isinstance(stmt, For) and stmt.var is loop.var):
+            return self.visit(stmt, facts)
+        # In a concatenation, the edge of the first part holds all the others.
+        is_long = simplify(at_most(stmt.stop - stmt.start, _SHORT_EDGE), facts) is not TRUE
+        if may_be_cut and is_long and self.edges_left > -_MOST_PARTS:
+            return self.next_part(stmt, facts)
+        return self.inside(stmt, facts)
+
+    def next_part(self, loop: For, facts: Facts) -> Stmt:
+        """Peel off the iteration that straddles a boundary, and partition those after it."""
+        second = minimum(loop.start + 1, loop.stop)
+        rest = tidy(replace(loop, start=second), facts)
+        if _choices(rest) >= _choices(loop):
+            return self.inside(loop, facts)
+        return block(
+            [self.piece(replace(loop, stop=second), facts, False), self.visit(rest, facts)]
+        )
 
     def branch(self, loop: For, wanted: list[Poly], edge: _Partitioner, facts: Facts) -> Stmt:
         facts = facts.in_loop(loop.var, loop.start, loop.stop)
@@ -194,6 +210,10 @@ def shrink(loop: For, facts: Facts, target: Target, lanes: frozenset[Var] = froz
 def _indexes_private_memory(loop: For) -> bool:
     private = [access for access in accesses_in(loop) if access.buffer.scope is Scope.LOCAL]
     return any(loop.var in access.indices[0].vars for access in private)
+
+
+def _choices(stmt: Stmt) -> int:
+    return sum(isinstance(node, Select) and node.reads for node in postorder(exprs_in(stmt)))
 
 
 def _is_long(loop: For) -> bool:

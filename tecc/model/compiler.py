@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import reduce
 from typing import Any
 
 from tecc.autoschedule.auto import auto_schedule
@@ -12,6 +13,10 @@ from tecc.driver.targets import single_targets, target_info
 from tecc.lang.declare import compute
 from tecc.lang.tensor import PlaceholderOp, Tensor
 from tecc.model.graph import Graph
+from tecc.model.rewrites.channels import Layouts
+from tecc.model.rewrites.folding import fold_constants, fold_scales
+from tecc.model.rewrites.rewriting import Rule, rewritten
+from tecc.model.rewrites.winograd import winograd
 from tecc.model.weights import with_constants
 from tecc.runtime.image import Image
 
@@ -33,7 +38,11 @@ def compile_graph(
 ) -> Image:
     """With `exact`, leave out the rewrites that change rounding."""
     progress("Simplifying", 0)
-    outputs = as_results(graph.outputs.values())
+    rules: list[Rule] = [fold_constants]
+    rules += [] if exact else [fold_scales]
+    if not target_info(target).is_gpu:
+        rules += [Layouts()] if exact else [winograd, Layouts()]
+    outputs = as_results(reduce(rewritten, rules, list(graph.outputs.values())))
     return compile_tensors([*graph.inputs.values(), *outputs], outputs, target, name, {}, progress)
 
 

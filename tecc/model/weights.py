@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tecc.arith.simplify import simplify
 from tecc.driver.build import image_of
 from tecc.driver.module import Module
 from tecc.driver.targets import target_info
@@ -23,11 +24,8 @@ def with_constants(nest: Function, is_for_cpu: bool) -> tuple[Function, list[Arr
     """Return what is left to do in each call, and the arrays of its constants."""
     arrays = {x: value for x in nest.constants if (value := value_of(x)) is not None}
     writers = Counter(x for stmt in statements(nest.body) for x in buffers_written(stmt))
-    counts = {
-        x.buffer: x.size.value
-        for x in statements(nest.body)
-        if isinstance(x, Allocate) and isinstance(x.size, Const) and writers[x.buffer] == 1
-    }
+    sizes = {x.buffer: simplify(x.size) for x in statements(nest.body) if isinstance(x, Allocate)}
+    counts = {x: n.value for x, n in sizes.items() if isinstance(n, Const) and writers[x] == 1}
     early: list[Stmt] = []
     late: list[Stmt] = []
     for stmt in statements(nest.body):

@@ -1,0 +1,1 @@
+"""Rewrites of a model's graph, from tensor expressions to tensor expressions."""

@@ -1,0 +1,142 @@
+"""Does ahead of time what needs only constants, and moves constant factors into weights."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Final
+
+import numpy as np
+
+from tecc.ir.dtypes import FLOAT32, FLOAT64
+from tecc.ir.expr import ONE, Binary, Const, Expr, ExternCall, Load, Var, const
+from tecc.ir.operators import Array, Op
+from tecc.ir.walk import load_rewriter, loads_in, postorder, substituter
+from tecc.lang.axis import Axis, AxisVar
+from tecc.lang.constants import ConstantOp, constant, value_of
+from tecc.lang.evaluate import evaluate
+from tecc.lang.tensor import Body, ComputeOp, Tensor, tensors_read
+from tecc.model.rewrites.products import weighted_sum
+from tecc.model.rewrites.rewriting import Readers, redefined
+
+_MOST_GROWTH, _SMALL = 4, 4096
+_MOST_TERMS: Final = 1 << 26
+"""NumPy would take longer over a larger reduction than compiling it takes."""
+_MOST_STEPS, _MOST_NODES = 4, 100
+"""They bound the elementwise stages that are looked through, to keep the time linear."""
+
+
+def fold_constants(op: ComputeOp, readers: Readers) -> Sequence[Tensor] | None:
+    """A small constant that is broadcast or tiled stays small."""
+    inputs, body = op.input_tensors, op.definition
+    if not inputs or op.requirements or not all(isinstance(x.op, ConstantOp) for x in inputs):
+        return None
+    shape, terms = op.output(0).buffer.shape, body.reduction.extents if body.reduction else ()
+    is_open = any(not isinstance(var, AxisVar) for x in body.exprs() for var in x.vars)
+    if is_open or any(isinstance(node, ExternCall) for node in postorder(body.exprs())):
+        return None
+    most = max(_MOST_GROWTH * sum(x.op.value.size for x in inputs), _SMALL)
+    if _count(shape) > most or (terms and _count(shape + terms) > _MOST_TERMS):
+        return None
+    arrays = evaluate(list(op.outputs), {})
+    return [constant(array, x.name) for array, x in zip(arrays, op.outputs, strict=True)]
+
+
+def _count(sizes: Sequence[Expr]) -> float:
+    return math.prod(size.value if isinstance(size, Const) else math.inf for size in sizes)
+
+
+def fold_scales(op: ComputeOp, readers: Readers) -> Sequence[Tensor] | None:
+    """Turn `sum(x * w) * a + b` into `sum(x * (w * a)) + b`. A batch norm has that form."""
+    if not (found := _over_a_sum(op, readers)):
+        return None
+    value, read = found
+    (total,) = tensors_read([read])
+    line, product = _line(value, read), weighted_sum(total.op)
+    if not (line and product) or line[0] is const(1, read.dtype):
+        return None
+    # The dimension of the weights that each of this stage's axes runs along, if there is one.
+    pairs = zip(op.axis, total.op.axis, strict=True)
+    subscripts = product.weight.indices
+    along = {x: subscripts.index(y.symbol) for x, y in pairs if y.symbol in subscripts}
+    axes = sorted((axis for axis in along if axis.symbol in line[0].vars), key=along.__getitem__)
+    shape = [1] * len(subscripts)
+    for axis in axes:
+        shape[along[axis]] = product.values.shape[along[axis]]
+    scale, shift = (_tabulated(op, expr, axes) for expr in line)
+    if scale is None or shift is None or scale.size != math.prod(shape):
+        return None
+    weights = constant(product.values * scale.reshape(shape), product.weight.buffer.name)
+    item = product.data * product.weight.moved(weights.buffer, subscripts)
+    scaled = redefined(total.op, total.op.definition._replace(values=(item,))).output(0)
+    offset = constant(shift, f"{op.name}.shift")(*axes).node
+    result = redefined(op, Body((read.moved(scaled.buffer, read.indices) + offset,)))
+    return result.outputs
+
+
+def _over_a_sum(op: ComputeOp, readers: Readers) -> tuple[Expr, Load] | None:
+    """Write an elementwise stage in terms of one reduction that nothing else needs."""
+    here, shape = tuple(axis.symbol for axis in op.axis), op.output(0).buffer.shape
+    if op.reduce_axis or op.num_outputs > 1 or op.output(0).buffer.dtype not in (FLOAT32, FLOAT64):
+        return None
+    value = op.definition.values[0]
+    for _ in range(_MOST_STEPS):
+        reads = [read for read in loads_in([value]) if value_of(read.buffer) is None]
+        if len(reads) != 1 or len(postorder([value])) > _MOST_NODES:
+            return None
+        (read,), (source,) = reads, tensors_read(reads)
+        is_alike = (
+            not any(index.reads for index in read.indices)
+            and source.buffer.shape == shape
+            and all(
+                index is own or size is ONE
+                for index, own, size in zip(read.indices, here, shape, strict=True)
+            )
+        )
+        if not (is_alike and readers[source] == 1 and isinstance(source.op, ComputeOp)):
+            return None
+        if source.op.reduce_axis:
+            return value, read
+        if source.op.requirements:
+            return None
+        move = substituter({x.symbol: y for x, y in zip(source.op.axis, here, strict=True)})
+        value = _with(value, read, move(source.op.definition.values[source.value_index]))
+    return None
+
+
+def _with(value: Expr, read: Load, meaning: Expr) -> Expr:
+    return load_rewriter(lambda load: meaning if load is read else load)(value)
+
+
+def _line(value: Expr, read: Load) -> tuple[Expr, Expr] | None:
+    """Write `value` as `read * scale + shift`."""
+    zero = const(0, value.dtype)
+    if value is read:
+        return const(1, value.dtype), zero
+    if read not in loads_in([value]):
+        return zero, value
+    if not (
+        isinstance(value, Binary) and (a := _line(value.a, read)) and (b := _line(value.b, read))
+    ):
+        return None
+    if value.op in (Op.ADD, Op.SUB):
+        scale = a[0] if b[0] is zero else value.with_operands([a[0], b[0]])
+        return b[0] if a[0] is zero and value.op is Op.ADD else scale, value.with_operands(
+            [a[1], b[1]]
+        )
+    if value.op is Op.MUL and a[0] is zero:
+        a, b = b, a
+    if value.op in (Op.MUL, Op.DIV) and b[0] is zero:
+        return value.with_operands([a[0], b[1]]), value.with_operands([a[1], b[1]])
+    return None
+
+
+def _tabulated(op: ComputeOp, value: Expr, axes: Sequence[Axis]) -> Array | None:
+    """Evaluate an expression of constants, if it needs only `axes` and is finite."""
+    known: set[Var] = {axis.symbol for axis in axes}
+    if not value.vars <= known or not all(isinstance(axis.extent, Const) for axis in axes):
+        return None
+    table = redefined(op, Body((value,)), axes)
+    table.requirements = ()
+    array: Array = evaluate(table.output(0), {})
+    return array if np.isfinite(array).all() else None
