@@ -304,7 +304,7 @@ def from_index(index: Expr, dtype: DType = INT32) -> Expression:
 def constant(value: Any, dtype: DType) -> Expression:
     node = const(value, dtype)
     if dtype in (INT32, INT64):
-        return Expression(node, build.cast(node, INDEX), is_pure=True)
+        return Expression(node, const(dtype.wrap(int(value)), INDEX), is_pure=True)
     return Expression(node)
 
 

@@ -147,7 +147,8 @@ def concatenate(arrays: Sequence[Operand], axis: int | None = 0) -> Tensor:
     def among(first: int, stop: int, index: Any) -> Any:
         """Halving keeps the conditions shallow, however many the parts are."""
         if stop - first == 1:
-            return parts[first](*replaced(index, d, index[d] - starts[first])).cast(dtype)
+            own = index[d] - starts[first] if first else index[d]
+            return parts[first](*replaced(index, d, own)).cast(dtype)
         middle = (first + stop) // 2
         halves = among(first, middle, index), among(middle, stop, index)
         return scalar.if_then_else(index[d] < starts[middle], *halves)

@@ -8,12 +8,11 @@ from typing import Any, Final
 
 import numpy as np
 
-from tecc.driver.module import Module
 from tecc.errors import ArgumentError
 from tecc.frontends.onnx import import_model, require_onnx
 from tecc.frontends.onnx.refusals import NeedsValuesError
-from tecc.model.compiler import compile_graph
 from tecc.model.graph import Graph
+from tecc.model.making import Options, compiled
 
 require_onnx()
 
@@ -37,23 +36,32 @@ class Prepared(BackendRep):  # type: ignore[misc]
         self.inputs = [x.name for x in model.graph.input if x.name not in weights]
         self.outputs = [x.name for x in model.graph.output]
         self._fixed: tuple[str, ...] = ()
+        self._unranked = [
+            x.name
+            for x in model.graph.input
+            if x.type.HasField("tensor_type") and not x.type.tensor_type.HasField("shape")
+            if x.name not in weights
+        ]
         self._version = lru_cache(_MOST_VERSIONS)(self._specialised)
         try:
-            self._version(())
+            if not self._unranked:
+                self._version((), ())
         except NeedsValuesError as error:
             self._fixed = error.inputs
 
     def run(self, inputs: Any, **kwargs: Any) -> Any:
         """Take a dict, or a list in the model's order. The outputs go by position or by name."""
         feed = {name: np.asarray(x) for name, x in self._by_name(inputs).items()}
+        shapes = tuple((name, feed[name].shape) for name in self._unranked)
         while True:
             fixed = [(name, feed[name]) for name in self._fixed]
+            values = tuple((name, x.dtype, x.shape, x.tobytes()) for name, x in fixed)
             try:
-                run = self._version(tuple((k, x.dtype, x.shape, x.tobytes()) for k, x in fixed))
+                run = self._version(shapes, values)
                 break
             except NeedsValuesError as error:
                 self._fixed += error.inputs
-        results = run({name: x for name, x in feed.items() if name not in self._fixed})
+        results = run({name: x for name, x in feed.items() if name not in dict(fixed)})
         return namedtupledict("Outputs", self.outputs)(*(results[name] for name in self.outputs))
 
     def _by_name(self, inputs: Any) -> Mapping[str, Any]:
@@ -67,21 +75,12 @@ class Prepared(BackendRep):  # type: ignore[misc]
             raise ArgumentError(f"the model got {len(arrays)} inputs", remedy)
         return dict(zip(self.inputs, arrays, strict=True))
 
-    def _specialised(self, fixed: tuple[tuple[str, Any, Any, bytes], ...]) -> Runner:
+    def _specialised(self, shapes: Any, fixed: Any) -> Runner:
         values = {k: np.frombuffer(data, dtype).reshape(shape) for k, dtype, shape, data in fixed}
-        return self.compile(import_model(self.model, values=values))
+        return self.compile(import_model(self.model, dict(shapes), values))
 
     def compile(self, graph: Graph) -> Runner:
-        module = Module(compile_graph(graph, self.target))
-
-        def run(feed: dict[str, Any]) -> Any:
-            outs = {
-                k: np.empty([int(n) for n in x.shape], x.dtype) for k, x in graph.outputs.items()
-            }
-            module(*(np.require(feed[k], requirements="C") for k in graph.inputs), *outs.values())
-            return outs
-
-        return run
+        return compiled(graph, Options(self.target)).load().run
 
 
 class TeccBackend(Backend):  # type: ignore[misc]

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, Message
 
 from tecc.errors import ArgumentError, FileError, Origin
 from tecc.frontends.onnx.refusals import Unsupported
@@ -17,6 +17,7 @@ from tecc.ir.dtypes import DType, from_numpy
 from tecc.ir.operators import Array
 
 _POINTER = b"version https://git-lfs"
+_COMMENTS = "doc_string", "metadata_props", "producer_name", "producer_version", "value_info"
 
 
 class Source(NamedTuple):
@@ -89,7 +90,23 @@ def open_model(model: Any) -> Source:
         raise source.damaged("it has no graph, or one without outputs")
     if not source.proto.opset_import:
         raise source.damaged("it names no opset")
+    if not _has_readable_names(source.proto):
+        raise source.damaged("a name in it is not UTF-8")
     return source
+
+
+def _has_readable_names(message: Any) -> bool:
+    """Protobuf gives bytes in place of such a string."""
+    if not isinstance(message, Message):
+        return isinstance(message, str)
+    if isinstance(message, onnx.TensorProto):  # Listing its fields would copy its data.
+        return all(map(_has_readable_names, [message.name, *message.external_data]))
+    for field, value in message.ListFields():
+        if field.type in (field.TYPE_STRING, field.TYPE_MESSAGE) and field.name not in _COMMENTS:
+            items = [value] if isinstance(value, str | bytes | Message) else value
+            if not all(map(_has_readable_names, items)):
+                return False
+    return True
 
 
 def _read(path: Path) -> Source:

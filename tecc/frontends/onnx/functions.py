@@ -3,12 +3,44 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from functools import cache
+from typing import Any, Final
 
 import onnx
 
+from tecc.frontends.onnx.files import Source
 from tecc.lang.tensor import Tensor
 from tecc.lang.whole.sizes import shape_of
+
+_MOST_DEPTH: Final = 64
+_MOST_NODES: Final = 1_000_000
+
+
+def callee(node: Any) -> tuple[str, str, str]:
+    return node.domain, node.op_type, node.overload
+
+
+def nodes_within(node: Any) -> list[Any]:
+    return [inner for x in node.attribute for graph in (x.g, *x.graphs) for inner in graph.node]
+
+
+def local_functions(source: Source) -> dict[tuple[str, str, str], Any]:
+    """Refuse functions that recurse, or that make a small file exponentially large."""
+    functions = {(x.domain, x.name, x.overload): x for x in source.proto.functions}
+
+    @cache
+    def size_of(key: tuple[str, str, str], depth: int) -> int:
+        return count(functions[key].node, depth) if key in functions else 0
+
+    def count(nodes: Sequence[Any], depth: int) -> int:
+        if nodes and depth > _MOST_DEPTH:
+            raise source.damaged(f"it nests functions and branches more than {_MOST_DEPTH} deep")
+        inner = depth + 1
+        return sum(1 + size_of(callee(x), inner) + count(nodes_within(x), inner) for x in nodes)
+
+    if count(source.proto.graph.node, 0) > _MOST_NODES:
+        raise source.damaged(f"with its functions expanded it has more than {_MOST_NODES} nodes")
+    return functions
 
 
 def has_body(schema: Any) -> bool:

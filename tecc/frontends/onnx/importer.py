@@ -15,7 +15,13 @@ from tecc.errors import BoundsError, ExpressionError, Origin
 from tecc.frontends.onnx import known
 from tecc.frontends.onnx.converters import CONVERTERS, NEWEST_OPSET, OLDEST_OPSET
 from tecc.frontends.onnx.files import Source
-from tecc.frontends.onnx.functions import has_body, standard_body
+from tecc.frontends.onnx.functions import (
+    callee,
+    has_body,
+    local_functions,
+    nodes_within,
+    standard_body,
+)
 from tecc.frontends.onnx.inputs import Inputs
 from tecc.frontends.onnx.refusals import Refusals, Unsupported, supported
 from tecc.ir.stmt import Assert
@@ -23,10 +29,6 @@ from tecc.lang.constants import ConstantOp, constant
 from tecc.lang.tensor import ComputeOp, Operation, Tensor, producers_first
 from tecc.lang.whole.operation import gathering_requirements, stage
 from tecc.model.graph import Graph
-
-_MOST_DEPTH: Final = 64
-_MOST_NODES: Final = 1_000_000
-"""Functions that call each other several times can make a small file exponentially large."""
 
 
 class Scope(NamedTuple):
@@ -39,7 +41,6 @@ class Scope(NamedTuple):
     """Those of the call, if this is the body of a function."""
     caller: str = ""
     """The node to name in messages, if the model's author did not write these ones."""
-    depth: int = 0
 
 
 def import_graph(source: Source, shapes: Mapping[str, Any], values: Mapping[str, Any]) -> Graph:
@@ -77,12 +78,11 @@ def _with_requirements(outputs: dict[str, Any], requirements: list[Assert]) -> d
 class _Importer:
     def __init__(self, source: Source) -> None:
         self.source = source
-        self.functions = {(x.domain, x.name, x.overload): x for x in source.proto.functions}
+        self.functions = local_functions(source)
         self.refusals = Refusals()
         self.requirements: list[Assert] = []
         self._labelled: set[Operation] = set()
         self._surveyed: set[int] = set()
-        self._count = 0
 
     def attempt(self, place: str, function: Callable[..., Any], *args: Any) -> Any:
         try:
@@ -99,10 +99,6 @@ class _Importer:
 
     def run(self, nodes: Iterable[Any], outputs: Sequence[str], scope: Scope) -> list[Any]:
         for node in nodes:
-            self._count += 1
-            if self._count > _MOST_NODES or scope.depth > _MOST_DEPTH:
-                limits = f"{_MOST_NODES} nodes, or nests them more than {_MOST_DEPTH} deep"
-                raise self.source.damaged(f"with its functions expanded it has more than {limits}")
             results = [*self._results(node, scope), *[None] * len(node.output)]
             scope.values.update((k, x) for k, x in zip(node.output, results, strict=False) if k)
         return [self._look_up(name, scope, "output") for name in outputs]
@@ -126,7 +122,7 @@ class _Importer:
         except Unsupported as refusal:
             feature = " with ".join(filter(None, (_operator(node), refusal.feature)))
             self.refusals.add(feature, place, refusal.inputs)
-            self._survey(_nodes_within(node), scope)
+            self._survey(nodes_within(node), scope)
             return []
 
     @contextmanager
@@ -144,7 +140,7 @@ class _Importer:
 
     def _convert(self, node: Any, inputs: list[Any], scope: Scope, place: str) -> Sequence[Any]:
         attributes = {x.name: x for x in node.attribute}
-        if body := self.functions.get((node.domain, node.op_type, node.overload)):
+        if body := self.functions.get(callee(node)):
             defaults = {x.name: x for x in body.attribute_proto}
             return self._call(body, inputs, scope._replace(attributes=defaults | attributes))
         schema, opset = _schema_of(node, scope)
@@ -199,16 +195,18 @@ class _Importer:
         values = dict.fromkeys(body.input, _ABSENT)
         values.update((k, x) for k, x in zip(body.input, inputs, strict=False) if x is not None)
         opsets = {**scope.opsets, **_opsets(body)}
-        inner = scope._replace(values=ChainMap(values), opsets=opsets, depth=scope.depth + 1)
+        inner = scope._replace(values=ChainMap(values), opsets=opsets)
         # A body may leave out the nodes of an optional output.
         given = {*body.input, *(name for node in body.node for name in node.output)}
         inner.values.update((name, None) for name in body.output if name not in given)
         return self.run(body.node, body.output, inner)
 
     def _branch(self, condition: Tensor, attributes: Mapping[str, Any], scope: Scope) -> list[Any]:
-        taken = "then_branch" if known.number(condition, "a condition") else "else_branch"
+        with gathering_requirements() as requirements:
+            taken = "then_branch" if known.number(condition, "a condition") else "else_branch"
+        self.requirements += requirements
         graph = attributes[taken].g
-        inner = scope._replace(values=scope.values.new_child(), depth=scope.depth + 1)
+        inner = scope._replace(values=scope.values.new_child())
         self.load_weights(graph, inner)
         return self.run(graph.node, [output.name for output in graph.output], inner)
 
@@ -230,8 +228,8 @@ class _Importer:
         pending = list(nodes)[::-1]
         while pending:
             node = pending.pop()
-            pending += _nodes_within(node)[::-1]
-            if body := self.functions.get((node.domain, node.op_type, node.overload)):
+            pending += nodes_within(node)[::-1]
+            if body := self.functions.get(callee(node)):
                 pending += [] if id(body) in self._surveyed else body.node[::-1]
                 self._surveyed.add(id(body))
             elif (name := _operator(node)) not in CONVERTERS and name != "If":
@@ -260,13 +258,10 @@ def _opsets(proto: Any) -> dict[str, int]:
     return {_domain(entry.domain): entry.version for entry in proto.opset_import}
 
 
-def _nodes_within(node: Any) -> list[Any]:
-    return [inner for x in node.attribute for graph in (x.g, *x.graphs) for inner in graph.node]
-
-
 def _resolved(node: Any, inputs: Sequence[str], scope: Scope) -> Any:
     """Return a node with the attributes that it takes from the call of its function."""
-    if not (scope.depth or node.domain == "ai.onnx"):
+    is_plain = list(node.input) == inputs and not any(x.ref_attr_name for x in node.attribute)
+    if is_plain and node.domain != "ai.onnx":
         return node
     copy = onnx.helper.make_node(
         node.op_type, inputs, node.output, domain=_domain(node.domain), overload=node.overload

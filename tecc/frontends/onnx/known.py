@@ -19,10 +19,10 @@ import numpy as np
 from tecc.arith.facts import Facts
 from tecc.arith.simplify import simplify
 from tecc.errors import ArgumentError
-from tecc.frontends.onnx.refusals import Unsupported, supported
+from tecc.frontends.onnx.refusals import Unsupported
 from tecc.ir import build
-from tecc.ir.dtypes import BOOL, INDEX, INT32, INT64
-from tecc.ir.expr import Binary, Cast, Const, Expr, Load, Select, Var, const
+from tecc.ir.dtypes import INDEX, INT32, INT64
+from tecc.ir.expr import TRUE, Binary, Cast, Const, Expr, Load, Select, Var, const
 from tecc.ir.operators import Array
 from tecc.ir.walk import postorder
 from tecc.lang import functions as scalar
@@ -75,14 +75,22 @@ def folded(x: Tensor, inputs: Sequence[Tensor]) -> Tensor:
     if not any(one in _symbolic for one in inputs):
         return constant(evaluate(x, {}), x.name)
     try:
-        elements = [settled(_element(x, index)) for index in np.ndindex(shape_of(x))]
+        elements = [assuming_natural(_element(x, index)) for index in np.ndindex(shape_of(x))]
     except _Opaque:
         return x
-    if all(isinstance(element, Const) for element in elements):
-        numbers = [element.value for element in elements if isinstance(element, Const)]
-        return constant(np.array(numbers).astype(x.dtype).reshape(shape_of(x)), x.name)
+    if (value := _array_of(x, elements)) is not None:
+        return constant(value, x.name)
     _symbolic[x] = elements
     return x
+
+
+def _array_of(x: Tensor, elements: list[Expr]) -> Array | None:
+    values = [element.value for element in elements if isinstance(element, Const)]
+    return (
+        np.array(values).astype(x.dtype).reshape(shape_of(x))
+        if len(values) == len(elements)
+        else None
+    )
 
 
 def _element(x: Tensor, index: Sequence[int]) -> Expr:
@@ -133,7 +141,7 @@ def _step(expr: Expr, at: dict[Expr, Expr]) -> Expr:
                 raise _Opaque
             return _element(x, index)
         case Select(condition, then, otherwise):
-            choice = settled(_value(condition, at))
+            choice = assuming_natural(_value(condition, at))
             if isinstance(choice, Const):
                 return _value(then if choice.value else otherwise, at)
             return build.select(choice, _value(then, at), _value(otherwise, at))
@@ -150,23 +158,28 @@ def _lifted(expr: Expr) -> Expr:
 
 
 def settled(expr: Expr) -> Expr:
-    """Simplify. If it helps, take the open sizes to be at least 1, which each call then checks."""
-    if not expr.vars or isinstance(expr, Var) or expr.dtype not in (INDEX, BOOL):
+    """Simplify. Where it helps, take open sizes to be at least 1, which each call then checks."""
+    if not expr.vars or isinstance(expr, Var):
         return expr
     simple = assuming_natural(expr)
-    positive = build.all_of(build.at_least(x, 1) for x in sorted(simple.vars, key=_serial))
-    simpler = simplify(simple, Facts().assuming(positive))
-    if len(postorder([simpler])) >= len(postorder([simple])):
+    needed = sorted(simple.vars, key=lambda x: x.serial)
+    simplest = _assuming_positive(simple, needed)
+    if len(postorder([simplest])) >= len(postorder([simple])):
         return simple
-    require(Expression(positive), "the model was compiled for inputs that are not empty", _FIX_IT)
-    return simpler
+    # Some sizes are rightly 0, such as that of a cache of earlier keys.
+    for x in needed[::-1]:
+        if _assuming_positive(simple, rest := [y for y in needed if y is not x]) is simplest:
+            needed = rest
+    for x in needed:
+        remedy = "pass a size of 1 or more, or compile the model for this shape"
+        require(from_index(x) > 0, "an input is empty", remedy)
+    return simplest
 
 
-_FIX_IT: Final = "pass sizes of 1 or more, or compile it with fixed shapes"
-
-
-def _serial(x: Var) -> int:
-    return x.serial
+def _assuming_positive(expr: Expr, sizes: Sequence[Var]) -> Expr:
+    ordered = sorted(expr.vars, key=lambda x: x.serial)
+    bounds = (build.at_least(x, int(any(x is y for y in sizes))) for x in ordered)
+    return simplify(expr, Facts().assuming(build.all_of(bounds)))
 
 
 def tidy(value: Size) -> Size:
@@ -180,6 +193,11 @@ def decided(condition: Any) -> bool | None:
     return bool(answer.value) if isinstance(answer, Const) else None
 
 
+def proven(condition: Any) -> bool:
+    """Whether a condition holds for all sizes, 0 included."""
+    return assuming_natural(convert(condition).node) is TRUE
+
+
 def _as_size(index: Expr) -> Size:
     return size(from_index(build.cast(index, INDEX)))
 
@@ -188,7 +206,11 @@ def array(x: Tensor, what: str) -> Array:
     """Return the value of a tensor that the shape of a result, or its meaning, depends on."""
     if isinstance(x.op, ConstantOp):
         return x.op.value
-    supported(x not in _symbolic, f"{what} that depends on an open size")
+    if x in _symbolic:
+        value = _array_of(x, list(map(settled, _symbolic[x])))
+        if value is None:
+            raise Unsupported(f"{what} that depends on an open size")
+        return value
     ops = producers_first([x.op])
     inputs = [op.name for op in ops if type(op) is PlaceholderOp]
     if inputs:
@@ -213,7 +235,7 @@ def number(x: Any, what: str) -> Any:
 def sizes_in(x: Any, what: str) -> list[Size]:
     """`numbers`, for integers that may be symbolic."""
     if isinstance(x, Tensor) and x in _symbolic:
-        return [_as_size(element) for element in _symbolic[x]]
+        return [_as_size(settled(element)) for element in _symbolic[x]]
     return [int(value) for value in numbers(x, what)]
 
 

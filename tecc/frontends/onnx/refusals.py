@@ -37,6 +37,8 @@ class Refusals:
         ]
         problem = "the model uses what tecc does not support:" + "".join(lines)
         remedy = "export the model without these; docs/onnx.md lists what is supported"
+        if any("open size" in feature for feature in self.places):
+            remedy = f"fix the open sizes with shapes=, or {remedy}"
         if not self.inputs:
             return UnsupportedError(problem, remedy)
         names = ", ".join(map(repr, self.inputs))

@@ -13,7 +13,7 @@ from tecc.arith.simplify import simplify
 from tecc.errors import ExpressionError
 from tecc.ir.build import all_of, at_least
 from tecc.ir.dtypes import INDEX
-from tecc.ir.expr import Const, Expr
+from tecc.ir.expr import Const, Expr, const
 from tecc.lang.expression import Expression, convert, from_index
 from tecc.lang.tensor import Tensor
 
@@ -69,11 +69,17 @@ def same(a: Size, b: Size) -> bool:
     """Whether two sizes are equal for sure."""
     if isinstance(a, int) and isinstance(b, int):
         return a == b
-    return convert(a).exact is convert(b).exact
+    return _exact(a) is _exact(b)
+
+
+def _exact(x: Size) -> Expr | None:
+    return const(x) if type(x) is int and abs(x) < 1 << 63 else convert(x).exact
 
 
 def product(factors: Iterable[Size]) -> Size:
-    return size(math.prod(factors))
+    every = list(factors)
+    fixed = math.prod(n for n in every if isinstance(n, int))
+    return size(math.prod((n for n in every if not isinstance(n, int)), start=fixed))
 
 
 def scaled(index: Any, factor: Size) -> Any:

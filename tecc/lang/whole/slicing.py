@@ -54,7 +54,8 @@ def subscript(x: Tensor, key: Any) -> Tensor:
                 at.append(pick)
         return x(*at)
 
-    return stage([*shape[:first], *shared, *shape[first:]], source, "slice")
+    name = "gather" if any(isinstance(pick, Tensor) for pick in picks) else "slice"
+    return stage([*shape[:first], *shared, *shape[first:]], source, name)
 
 
 def _spelled_out(entries: list[Any], x: Tensor) -> list[Any]:

@@ -10,6 +10,7 @@ from tecc.frontends.onnx.converters import (  # noqa: F401
     normalization,
     products,
     quantization,
+    recurrent,
     reductions,
     sampling,
     shapes,

@@ -21,7 +21,7 @@ from tecc.lang.tensor import Tensor
 from tecc.lang.whole.layout import reshaped
 from tecc.lang.whole.operation import stage
 from tecc.lang.whole.promotion import type_of, typed, working_type
-from tecc.lang.whole.sizes import checked_axis, product, replaced, shape_of
+from tecc.lang.whole.sizes import checked_axis, product, replaced, scaled, shape_of, shifted
 
 
 @converts("Constant")
@@ -62,10 +62,10 @@ def _range(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) 
     if dtype.is_float:
         first, stop = number(start, "a start"), number(limit, "a limit")
         count, own = max(math.ceil((stop - first) / step), 0), working_type(dtype)
-    else:
-        (first,), (stop,) = sizes_in(start, "a start"), sizes_in(limit, "a limit")
-        count, own = tidy(reducers.max(convert(-((first - stop) // step)), 0)), INT64
-    return stage((count,), lambda i: (i.cast(own) * step + first).cast(dtype), "range")
+        return stage((count,), lambda i: (i.cast(own) * step + first).cast(dtype), "range")
+    (first,), (stop,) = sizes_in(start, "a start"), sizes_in(limit, "a limit")
+    count = tidy(reducers.max(convert(-((first - stop) // step)), 0))
+    return stage((count,), lambda i: shifted(scaled(i, step), first).cast(dtype), "range")
 
 
 @converts("EyeLike")

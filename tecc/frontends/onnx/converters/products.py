@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from tecc import ops
+from tecc.frontends.onnx.converters.shapes import before_reshaping, viewed
 from tecc.frontends.onnx.converters.table import converts, register
 from tecc.frontends.onnx.known import literal
 from tecc.lang.tensor import Tensor
@@ -28,6 +29,12 @@ def _gemm(
         problem,
         remedy,
     )
+    # Exporters merge the leading dimensions for this operator, which makes subscripts divide.
+    whole = before_reshaping(a)
+    is_merged = whole.ndim > a.ndim and same(shape_of(whole)[-1], shape_of(a)[-1])
+    if is_merged and not transA and (c is None or c.ndim < 2):
+        result = _gemm(whole, b, c, alpha=alpha, beta=beta, transA=0, transB=transB)
+        return viewed(result, (*shape_of(a)[:-1], shape_of(result)[-1]))
     rows = list(range(a.ndim - 1))
     left = [*rows[:-1], "k", *rows[-1:]] if transA else [*rows, "k"]
     terms = [Term(a, left), Term(b, "jk" if transB else "kj")]

@@ -5,10 +5,11 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from tecc import ops
 from tecc.frontends.onnx.converters.table import converts, register
-from tecc.frontends.onnx.known import decided, literal, numbers, sizes_in, tidy
+from tecc.frontends.onnx.known import decided, literal, numbers, proven, sizes_in, tidy
 from tecc.frontends.onnx.refusals import supported
 from tecc.lang import functions as scalar
 from tecc.lang import reducers
@@ -18,6 +19,7 @@ from tecc.lang.whole.broadcasting import agreed, broadcast_shape
 from tecc.lang.whole.layout import quotient, reshaped
 from tecc.lang.whole.operation import in_bounds, require, stage
 from tecc.lang.whole.sizes import (
+    Shape,
     Size,
     checked_axes,
     checked_axis,
@@ -43,6 +45,7 @@ Run = tuple[Size, int, Size]
 """The start, the step and the length of a slice."""
 _FAR = 1 << 31
 """Exporters write "to the end" as the greatest int32 or int64."""
+_sources: WeakKeyDictionary[Tensor, Tensor] = WeakKeyDictionary()
 
 
 @converts("Reshape")
@@ -53,13 +56,25 @@ def _reshape(x: Tensor, shape: Tensor, *, allowzero: int = 0) -> Tensor:
     for d in (d for d, n in enumerate(new) if same(n, -1)):
         new = replaced(new, d, tidy(quotient(old, replaced(new, d), problem)))
     agreed([product(old), product(new)], problem, "pass sizes that keep the number of elements")
-    return reshaped(x, new)
+    return viewed(x, new)
+
+
+def viewed(x: Tensor, shape: Shape) -> Tensor:
+    """`reshaped`, straight from the source of an earlier one, so that a round trip vanishes."""
+    source = before_reshaping(x)
+    if (result := reshaped(source, shape)) is not source:
+        _sources[result] = source
+    return result
+
+
+def before_reshaping(x: Tensor) -> Tensor:
+    return _sources.get(x, x)
 
 
 @converts("Flatten")
 def _flatten(x: Tensor, *, axis: int) -> Tensor:
     shape, d = shape_of(x), axis if axis == x.ndim else checked_axis(axis, x.ndim)
-    return reshaped(x, (product(shape[:d]), product(shape[d:])))
+    return viewed(x, (product(shape[:d]), product(shape[d:])))
 
 
 @converts("Squeeze")
@@ -93,11 +108,10 @@ def _slice(x: Tensor, starts: Any, ends: Any, axes: Any = None, steps: Any = Non
 def _run(extent: Size, start: Size, end: Size, step: int) -> Run:
     last = extent if step > 0 else extent - 1
     first, stop = _bound(start, extent, 0, last), _bound(end, extent, -(step < 0), last)
-    if abs(step) >= _FAR - 1:
-        return first, 1, tidy(convert((stop - first) * (1 if step > 0 else -1) > 0).astype("int32"))
+    step = max(-_FAR, min(step, _FAR))
     span = stop - first if step > 0 else first - stop
     length = tidy(reducers.max(convert((span + abs(step) - 1) // abs(step)), 0))
-    return first, step, 0 if same(extent, 0) else length
+    return first, step, length
 
 
 def _bound(given: Size, extent: Size, low: int, high: Size) -> Size:
@@ -105,19 +119,21 @@ def _bound(given: Size, extent: Size, low: int, high: Size) -> Size:
 
     A symbolic bound, as in `positions[:n]`, is checked instead: its size is then simply `n`.
     """
+
+    def clamped(at: Any) -> Size:
+        return tidy(reducers.min(reducers.max(convert(at), low), high))
+
     if isinstance(given, int):
-        if abs(given) >= _FAR - 1 and not (isinstance(extent, int) and extent >= _FAR - 1):
-            return tidy(high) if given > 0 else low
-        return tidy(reducers.min(reducers.max(convert(given + extent * (given < 0)), low), high))
+        is_far = abs(given) >= _FAR - 1 and not (isinstance(extent, int) and extent >= _FAR - 1)
+        if is_far:
+            return tidy(high) if given > 0 else clamped(low)
+        return clamped(given + extent if given < 0 else given)
     is_negative = decided(given < 0)
     if is_negative is None:
-        at = scalar.if_then_else(given < 0, given + extent, given)
-        return tidy(reducers.min(reducers.max(at, low), high))
+        return clamped(scalar.if_then_else(given < 0, given + extent, given))
     at = tidy(given + extent) if is_negative else given
-    if decided(convert(at) >= high):
-        return tidy(high)
-    if decided(convert(at) <= low):
-        return low
+    if proven(convert(at) >= high) or proven(convert(at) <= low):
+        return clamped(at)
     problem = f"the bound {given} of a slice is outside a dimension of size {extent}"
     is_inside = scalar.all(convert(at) >= low, convert(at) <= high)
     require(is_inside, problem, "pass a smaller input, or compile the model for this shape")
