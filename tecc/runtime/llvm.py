@@ -142,7 +142,11 @@ def _generating(parts: Sequence[tuple[str, Target]]) -> Iterator[Any]:
 
 @cache
 def _jit() -> Any:
-    return _binding().create_lljit_compiler()
+    """JITLink keeps an object's sections together.
+
+    The default linker maps each on its own, and aborts if a large array comes between them.
+    """
+    return _binding().create_lljit_compiler(use_jit_link=True)
 
 
 def load(image: bytes, exports: Sequence[str], imports: Mapping[str, int]) -> Any:

@@ -4,7 +4,7 @@ import pytest
 
 import tecc
 from tecc.driver import module as module_source
-from tests.support import build, f32, refused
+from tests.support import build, f32, python, refused
 
 
 def counter(target):
@@ -54,3 +54,21 @@ def test_a_short_batch_is_lengthened_and_not_reported(monkeypatch):
 def test_there_must_be_something_to_time():
     with refused(tecc.ArgumentError, "nothing to time"):
         counter("llvm")[0].time_evaluator("count", tecc.cpu(0), number=0)
+
+
+def test_code_loads_among_arrays_of_gigabytes():
+    """Code reaches its own constants by 32-bit offsets. The mappings here take no memory."""
+    script = """
+        import mmap, numpy as np, tecc
+        A = tecc.placeholder((4,))
+        B = tecc.compute((4,), lambda i: A[i] * 2.5)
+        image, kept, total = tecc.build(tecc.create_schedule(B.op), [A, B])._image, [], 0
+        for _ in range(600):
+            with mmap.mmap(-1, 4096, prot=0):  # Leaves room for one section, and not for two.
+                kept.append(mmap.mmap(-1, 3 << 30, prot=0))
+            kept.append(tecc.Module(image))
+            kept[-1](x := np.ones(4, "float32"), x)
+            total += x.sum()
+        print(total)
+    """
+    assert python(script) == "6000.0"
