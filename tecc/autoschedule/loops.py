@@ -232,6 +232,8 @@ class _Nest:
         work, tile, window = self.work, self.tile, self._window()
         size = tile.rows * tile.vectors
         is_crowded = size + tile.rows + tile.vectors > registers
+        if size >= 8 and steps and steps[-1] in window and work.sizes[steps[-1]] >= 4:
+            return []  # Several long steps run as fast in a loop, and that compiles sooner.
         size *= math.ceil((sum(work.costs.values()) + work.merge_cost) / 4)
         short: list[Axis] = []
         for loop in takewhile(window.__contains__, reversed(steps)):
