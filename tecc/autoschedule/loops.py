@@ -22,6 +22,7 @@ from tecc.target import Target
 
 _MOST_UNROLLED: Final = 100
 """In vector statements."""
+_NEGLIGIBLE: Final = 0.01
 
 
 def build_loops(
@@ -48,10 +49,13 @@ def build_loops(
     block = steps[-1] if steps else task
     sizes = {**root.sizes, **blocks.task, **blocks.block}
     cut = {*blocks.task, *blocks.block}
+    negligible = max(tiles[work].cycles for work in group.windows) * _NEGLIGIBLE
     for work, windows in group.windows.items():
         if work is not root:
             assert block is not None
             work.stage.compute_at(stage, block)
+            if tiles[work].cycles * tiles[work].lanes < negligible:
+                continue  # Plain loops are the quickest to compile.
             _align_rows(work, tiles[work])
         own_cuts = {axis for axis, window in windows.items() if window.axis in cut}
         loops = inner if work is root else {axis: axis for axis in work.data}

@@ -19,6 +19,8 @@ from tecc.ops.statements import each_index, written
 
 _CHUNK: Final = 64
 """How many results of a pass one thread merges, after a binary search for where they start."""
+_FEW: Final = 64
+"""Up to this many results of a line are found by insertion."""
 _MOST_PASSES: Final = 48
 
 
@@ -36,7 +38,37 @@ def _key(x: Expression, descending: bool) -> Any:
 def _order(x: Tensor, axis: int, descending: bool, count: Size) -> Tensor:
     """Return the positions of the first `count` elements of each line, once it is sorted."""
     keys = each("sort.keys", lambda item: _key(item, descending), x)
-    n, lines = shape_of(x)[axis], replaced(shape_of(x), axis)
+    if isinstance(count, int) and 0 < count <= _FEW:
+        places, copy = _first_few(keys, axis, count), ()
+    else:
+        places, copy = _merged(keys, axis), (0,)
+    shape = replaced(x.shape, axis, count)
+    return stage(
+        shape, lambda *i: places(*copy, *replaced(i, axis), i[axis]).cast(INT64), "argsort"
+    )
+
+
+def _first_few(keys: Tensor, axis: int, count: int) -> Tensor:
+    """Keep the least keys so far in order. Most of a long line fails the first comparison."""
+    n, lines = shape_of(keys)[axis], replaced(shape_of(keys), axis)
+
+    def write(builder: IRBuilder, given: Any, least: Any, places: Any) -> None:
+        with each_index(builder, lines) as line, builder.for_range(0, n, "i") as i:
+            key = builder.let("key", given[(*line[:axis], i, *line[axis:])])
+            with builder.if_scope(scalar.any(i < count, key < least[*line, count - 1])):
+                slot = builder.allocate("int64", (), "slot")
+                slot[()] = reducers.min(i, count - 1)
+                with builder.while_loop(scalar.all(slot[()] > 0, key < least[*line, slot[()] - 1])):
+                    for buffer in (least, places):
+                        buffer[*line, slot[()]] = buffer[*line, slot[()] - 1]
+                    slot[()] -= 1
+                least[*line, slot[()]], places[*line, slot[()]] = key, i
+
+    return written("sort.insert", (*lines, count), [type_of(keys), INT64], [keys], write)[1]
+
+
+def _merged(keys: Tensor, axis: int) -> Tensor:
+    n, lines = shape_of(keys)[axis], replaced(shape_of(keys), axis)
     is_fixed = isinstance(n, int)
     passes = (max(n - 1, 0).bit_length() + 1) // 2 * 2 if is_fixed else _MOST_PASSES
 
@@ -53,9 +85,7 @@ def _order(x: Tensor, axis: int, descending: bool, count: Size) -> Tensor:
                 _merge(builder, runs, places, line, level, chunk * _CHUNK, n)
 
     dtypes = [type_of(keys), INT32 if is_fixed and n < 1 << 31 else INT64]
-    places = written("sort.merge", (2, *lines, n), dtypes, [keys], write)[1]
-    shape = replaced(x.shape, axis, count)
-    return stage(shape, lambda *i: places(0, *replaced(i, axis), i[axis]).cast(INT64), "argsort")
+    return written("sort.merge", (2, *lines, n), dtypes, [keys], write)[1]
 
 
 def _merge(
@@ -99,14 +129,14 @@ def _picked(x: Tensor, axis: int, order: Tensor) -> Tensor:
 def argsort(a: Operand, axis: int | None = -1, *, descending: bool = False) -> Tensor:
     """The int64 positions that sort each line. Equal elements keep their order."""
     x, d = along(a, axis)
-    return _order(x, d, descending, x.shape[d])
+    return _order(x, d, descending, shape_of(x)[d])
 
 
 @operation
 def sort(a: Operand, axis: int | None = -1, *, descending: bool = False) -> Tensor:
     """Sort each line."""
     x, d = along(a, axis)
-    return _picked(x, d, _order(x, d, descending, x.shape[d]))
+    return _picked(x, d, _order(x, d, descending, shape_of(x)[d]))
 
 
 @operation

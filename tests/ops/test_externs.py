@@ -73,6 +73,13 @@ def test_sorting_each_kind_of_number(dtype):
     like_numpy(lambda xp, x: xp.sort(x, 0), x, target=None)
 
 
+@pytest.mark.parametrize("k", [1, 64, 65])
+def test_topk_of_long_lines_with_ties(k):
+    x = np.stack([numbers(300), np.arange(300, dtype="float32"), -np.arange(300, dtype="float32")])
+    order = np.argsort(-x, kind="stable")[:, :k]
+    agree(lambda x: ops.topk(x, k), [np.take_along_axis(x, order, 1), order], x, evaluate=False)
+
+
 def test_topk(target):
     x = f32([[1, 5, np.nan, 5, -2], [0, 0, 0, 7, 0]]).T
     expected = [f32([[np.nan, 5, 5], [7, 0, 0]]).T, np.array([[2, 1, 3], [3, 0, 1]]).T]
