@@ -65,6 +65,7 @@ class Planner:
         self.units = self._units()
         """The smallest cut of each axis that may be cut at all."""
         self.long_rows = self._long_rows()
+        self.estimates: dict[tuple[int, ...], tuple[float, bool]] = {}
 
     def _is_packed_once(self, work: Work) -> bool:
         """Whether a packed operand is at hand, and small enough, before a task's first block."""
@@ -146,7 +147,7 @@ class Planner:
             del cuts[axis]
             inner |= {axis: block[axis]} if self.group.members else {}
         is_parallel = bool(cuts and (open_ended or is_worth_threads)) and self.target.cores > 1
-        return Blocks(cuts, inner, is_parallel, min(self._block_cycles(block))[1])
+        return Blocks(cuts, inner, is_parallel, self._best_order(block)[1])
 
     def _long_rows(self) -> set[Axis]:
         """Return a symbolic last axis if tasks need not cut it, which would break each stream."""
@@ -191,7 +192,7 @@ class Planner:
 
     def _task_cycles(self, task: Sizes, block: Sizes) -> float:
         block = self._within(task, block)
-        each, once = min(self._block_cycles(block))[0], 100.0
+        each, once = self._best_order(block)[0], 100.0
         for work in self.packed_per_task:
             once += self._pack_cycles(work, self.group.region(work, block))
         # Uneven parts take more code, and leave threads idle.
@@ -200,6 +201,12 @@ class Planner:
 
     def _pack_cycles(self, work: Work, region: Sizes) -> float:
         return work.count(self.tiles[work].kept, region) * self.tiles[work].pack_cycles
+
+    def _best_order(self, block: Sizes) -> tuple[float, bool]:
+        key = tuple(block[axis] for axis in self.sizes)
+        if key not in self.estimates:
+            self.estimates[key] = min(self._block_cycles(block))
+        return self.estimates[key]
 
     def _block_cycles(self, block: Sizes) -> list[tuple[float, bool]]:
         """Estimate a block with the rows of its tiles outermost, and with their panels."""

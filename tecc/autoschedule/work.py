@@ -21,7 +21,7 @@ from tecc.lang.constants import value_of
 from tecc.lang.scan import ScanOp
 from tecc.lang.tensor import Body, ComputeOp, Tensor
 from tecc.schedule.inline import Inliner
-from tecc.schedule.packing import without_unit_axes
+from tecc.schedule.packing import axes_in, without_unit_axes
 from tecc.schedule.schedule import Schedule
 from tecc.schedule.stage import Stage
 
@@ -110,7 +110,7 @@ class Work:
         self._axes: dict[tuple[Expr, ...], frozenset[Axis]] = {}
         self.bounding: Final = self.axes_of(*bounds)
         """The axes that the range of a reduction depends on."""
-        self.is_ragged: Final = bool(self.bounding) or any(bound.reads for bound in bounds)
+        self.is_ragged: Final = any(bound.reads or axes_in(bound) for bound in bounds)
         self.items: Final = (*body.values, *([reduction.where] if reduction else []))
         self.loads: Final = loads_in(self.items)
         self._strides: dict[tuple[Load, Axis], Poly | None] = {}

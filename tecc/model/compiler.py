@@ -38,12 +38,16 @@ def compile_graph(
 ) -> Image:
     """With `exact`, leave out the rewrites that change rounding."""
     progress("Simplifying", 0)
-    rules: list[Rule] = [fold_constants]
-    rules += [] if exact else [fold_scales]
+    outputs = simplified(list(graph.outputs.values()), target, exact)
+    return compile_tensors([*graph.inputs.values(), *outputs], outputs, target, name, {}, progress)
+
+
+def simplified(outputs: list[Tensor], target: str, exact: bool) -> list[Tensor]:
+    """A GPU keeps the layouts and the direct sums that its schedules are made for."""
+    rules: list[Rule] = [fold_constants] if exact else [fold_constants, fold_scales]
     if not target_info(target).is_gpu:
         rules += [Layouts()] if exact else [winograd, Layouts()]
-    outputs = as_results(reduce(rewritten, rules, list(graph.outputs.values())))
-    return compile_tensors([*graph.inputs.values(), *outputs], outputs, target, name, {}, progress)
+    return as_results(reduce(rewritten, rules, outputs))
 
 
 def as_results(tensors: Iterable[Tensor]) -> list[Tensor]:

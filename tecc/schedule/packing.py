@@ -25,7 +25,7 @@ def without_unit_axes(stage: Stage, body: Body, kept: Collection[Axis] = ()) -> 
     """Put 0 for each data axis of one element, so that no part of the body depends on it."""
     sizes = zip(stage.op.axis, stage.op.output(0).buffer.shape, strict=True)
     zeros = {axis.symbol: ZERO for axis, size in sizes if size is ONE and axis not in set(kept)}
-    return body.map(substituter(zeros)) if zeros else body
+    return body.map(substituter(zeros), lambda setup: setup) if zeros else body
 
 
 def parts_within(body: Body, axes: frozenset[Var]) -> list[Expr]:

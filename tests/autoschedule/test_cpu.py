@@ -161,3 +161,15 @@ def test_mistakes():
         tecc.auto_schedule(np.ones(3))
     with refused(tecc.BuildError, "-num-cores cannot be '0'"):
         tecc.auto_schedule(product(2, 2, 2)[-1], "llvm -num-cores=0")
+
+
+def test_a_range_that_depends_on_an_axis_of_one_element_is_not_packed():
+    n = tecc.var("n")
+    A = tecc.placeholder((n, n, 1, 2), name="A")
+
+    def total(i, j, h):
+        k = tecc.reduce_axis((0, h), "k")
+        return tecc.sum(tecc.trunc(A[i, j, h, k]), axis=k)
+
+    y = tecc.compute((n, n, 1), total)
+    assert not run(tecc.auto_schedule(y), {A: numbers(16, 16, 1, 2)}, y).any()

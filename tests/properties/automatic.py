@@ -1,10 +1,14 @@
 """Automatic schedules for random programs, which are too small to need much on a real machine."""
 
 import random
+from unittest import mock
 
 import tecc
 from tecc.autoschedule.auto import schedule_for
 from tecc.autoschedule.choices import Choices
+from tecc.lang.constants import ConstantOp
+from tecc.model.compiler import compile_tensors, simplified
+from tecc.model.rewrites import channels
 
 
 class _RandomChoices(Choices):
@@ -37,3 +41,16 @@ def replayed(schedule, **values):
     again = names["schedule"](*(op.output(0) for op in schedule.outputs), **values)
     assert again.as_python() == schedule.as_python()
     return again
+
+
+def make_constant(placeholder, value):
+    placeholder.op.__class__, placeholder.op.value = ConstantOp, value
+
+
+def as_model(inputs, outputs, scalars, target, binds):
+    """Even an axis of two elements may be moved last."""
+    with mock.patch.object(channels, "_LEAST_SIZE", 2):
+        results = simplified(list(outputs), target, exact=True)
+    moved = dict(zip(outputs, results, strict=True))
+    binds = {moved.get(x, x): view for x, view in binds.items()}
+    return tecc.Module(compile_tensors([*inputs, *results, *scalars], results, target, "f", binds))

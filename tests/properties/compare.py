@@ -6,8 +6,10 @@ import numpy as np
 
 import tecc
 from tecc.ir.dtypes import parse_dtype
+from tecc.lang.constants import value_of
 from tecc.lang.evaluate import Evaluator
 from tests.guard_pages import guarded, poison
+from tests.properties.automatic import as_model, make_constant
 
 LARGEST_TAME = 3
 _WILD_FLOATS = [np.nan, np.inf, -np.inf, -0.0, 0.5, -1.5, 2.5, 0.1, 127.75, -129, 300, 6e4, -3e4]
@@ -18,6 +20,7 @@ def compare(s, inputs, outputs, target="llvm", scalars=({},), wild=(), strided=(
 
     Floats hold small integers, so that their sums are exact in any order. Those of the tensors
     in `wild` hold fractions, infinities and NaN too. The tensors in `strided` are column-major.
+    With no schedule it is compiled as a model, and some inputs become its weights.
     """
     tensors = [*inputs, *outputs]
     dimensions = [size for tensor in tensors for size in tensor.shape]
@@ -26,9 +29,17 @@ def compare(s, inputs, outputs, target="llvm", scalars=({},), wild=(), strided=(
         x: tecc.decl_buffer(x.shape, x.dtype, strides=[tecc.var("stride") for _ in x.shape])
         for x in strided
     }
-    is_strided = [x in binds for x in tensors]
-    function = tecc.build(s, [*tensors, *passed], target, binds=binds)
     rng = np.random.default_rng(0)
+    if s is None:
+        for x in inputs:
+            if x not in binds and not any(n.vars for n in x.buffer.shape) and rng.random() < 0.7:
+                make_constant(x, _data(rng, tuple(map(int, x.shape)), x.dtype, x in wild))
+        inputs = [x for x in inputs if value_of(x.buffer) is None]
+        tensors = [*inputs, *outputs]
+        function = as_model(inputs, outputs, passed, target, binds)
+    else:
+        function = tecc.build(s, [*tensors, *passed], target, binds=binds)
+    is_strided = [x in binds for x in tensors]
     for values in scalars:
         shape_of = Evaluator(values).shape_of
         data = {x: _data(rng, shape_of(x.buffer), x.dtype, x in wild) for x in inputs}

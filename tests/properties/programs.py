@@ -23,6 +23,11 @@ def automatic_steps(script, graph, target):
         script.run(f's = for_a_tiny_machine({outputs}, "{target}", {script.rng.randrange(1000)})')
 
 
+def model_steps(script, graph, target):
+    script.may_be_refused = False
+    script.run("s = None")
+
+
 def random_program(rng, targets, write_steps=random_steps):
     script = Script(rng)
     target = script.pick(targets)

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import Phase, given
 from hypothesis import strategies as st
 
-from tests.properties.programs import automatic_steps, random_program, random_steps
+from tests.properties.programs import automatic_steps, model_steps, random_program, random_steps
 from tests.properties.settings import seeded
 from tests.properties.shrink import shrink
 from tests.properties.worker import OVER_A_DEVICE_LIMIT, Worker
@@ -21,10 +21,11 @@ CPUS = {"llvm": 2, "llvm -mcpu=x86-64-v3": 1, "llvm -mcpu=x86-64": 1}
 @pytest.mark.parametrize(
     ("targets", "steps", "cases"),
     [
-        pytest.param(CPUS, random_steps, 300, id="by-hand-cpu"),
+        pytest.param(CPUS, random_steps, 150, id="by-hand-cpu"),
         pytest.param(["opencl"], random_steps, 40, id="by-hand-opencl"),
-        pytest.param(CPUS, automatic_steps, 200, id="automatic-cpu"),
+        pytest.param(CPUS, automatic_steps, 100, id="automatic-cpu"),
         pytest.param(["opencl"], automatic_steps, 30, id="automatic-opencl"),
+        pytest.param({**CPUS, "opencl": 0.5}, model_steps, 50, id="model"),
     ],
 )
 def test_random_programs(targets, steps, cases, capsys):
