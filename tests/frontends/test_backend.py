@@ -1,5 +1,6 @@
 """ONNX's backend interface, and a part of its node tests. `node_cases.py` runs them all."""
 
+import inspect
 import re
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import pytest
 
 import tecc
 from tecc.frontends.onnx import backend
-from tecc.frontends.onnx.converters import CONVERTERS
+from tecc.frontends.onnx.converters import CONVERTERS, NEWEST_OPSET
 from tests.frontends.node_cases import all_cases, outcome
 from tests.frontends.written import noise, parse
 
@@ -80,3 +81,26 @@ def test_the_rest_of_the_interface():
 def test_the_manual_lists_each_converter():
     page = (Path(__file__).parents[2] / "docs" / "onnx.md").read_text(encoding="utf-8")
     assert set(CONVERTERS) - set(re.findall(r"\w+", page)) == set()
+
+
+def test_each_converter_takes_each_version_of_its_operator():
+    """The node tests have only the newest ones."""
+    unread = set()
+    for name, converter in CONVERTERS.items():
+        signature = inspect.signature(converter)
+        context = {key: 1 for key in ("opset", "outputs") if key in signature.parameters}
+        for opset in range(11, NEWEST_OPSET + 1):
+            if (
+                not onnx.defs.has(name, opset)
+                or (schema := onnx.defs.get_schema(name, opset)).deprecated
+            ):
+                continue
+            attributes = schema.attributes.items()
+            given = {key: 0 for key, x in attributes if x.required or x.default_value.name}
+            for count in (schema.min_input, len(schema.inputs)):
+                signature.bind(*[None] * count, **given, **context)
+            unread |= {(name, key) for key, _ in attributes if key not in signature.parameters}
+    assert {key for _, key in unread} == {
+        *("value_string", "value_strings", "softmax_precision"),
+        *("clip", "activation_alpha", "activation_beta"),
+    }

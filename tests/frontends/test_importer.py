@@ -143,6 +143,7 @@ def test_files_that_are_no_models(tmp_path, content, message):
     [
         ("y = Add(x, lost)", "nothing before this point gives 'lost'"),
         ("z = Relu(x)", "nothing before this point gives 'y'"),
+        ("a, y = Split <num_outputs = 99999999999> (x)", "but it has 2 outputs"),
         ("y = Add(x)", r"node 'y' \(Add\).*input size 1"),
         ("y = Concat(x, x)", "attribute 'axis' is missing"),
         ("y = Softmax <axis = 1.5> (x)", "Mismatched attribute type"),
@@ -254,3 +255,14 @@ def test_without_the_onnx_package(monkeypatch):
     monkeypatch.setitem(sys.modules, "onnx", None)
     with pytest.raises(tecc.UnsupportedError, match=r"pip install 'tecc\[onnx\]'"):
         import_model("model.onnx")
+
+
+def test_sparse_weights():
+    model = parse("g (float[2, 2] x) => (y) { y = Add(x, w) }")
+    parts = np.float32([5, 7]), np.int64([[0, 1], [1, 0]])
+    values, indices = map(onnx.numpy_helper.from_array, parts, ("w", ""))
+    model.graph.sparse_initializer.append(onnx.helper.make_sparse_tensor(values, indices, (2, 2)))
+    assert evaluate(import_model(model), x=np.ones((2, 2), "f4"))[0].tolist() == [[1, 6], [8, 1]]
+    model.graph.sparse_initializer[0].dims[0] = 1
+    with pytest.raises(tecc.FileError, match="'w' cannot be read"):
+        import_model(model)

@@ -44,8 +44,12 @@ class Source(NamedTuple):
     def dense(self, sparse: Any) -> Array:
         """Return the value of a `SparseTensorProto`."""
         values, at = self.array(sparse.values), self.array(sparse.indices)
-        result = np.zeros(tuple(sparse.dims), values.dtype)
-        result.put(at if at.ndim == 1 else np.ravel_multi_index(tuple(at.T), result.shape), values)
+        try:
+            result = np.zeros(tuple(sparse.dims), values.dtype)
+            flat = at if at.ndim == 1 else np.ravel_multi_index(tuple(at.T), result.shape)
+            result.reshape(-1)[flat] = values
+        except (ValueError, IndexError, TypeError, MemoryError) as error:
+            raise self.damaged(f"'{sparse.values.name}' cannot be read ({error})") from None
         return result
 
     def _external(self, tensor: Any, dtype: DType) -> Array:

@@ -30,6 +30,9 @@ from tecc.lang.tensor import ComputeOp, Operation, Tensor, producers_first
 from tecc.lang.whole.operation import gathering_requirements, stage
 from tecc.model.graph import Graph
 
+_ABSENT: Final[Any] = object()
+"""The value of an optional input that the caller of a function left out."""
+
 
 class Scope(NamedTuple):
     """What the names in a list of nodes mean."""
@@ -82,7 +85,7 @@ class _Importer:
         self.refusals = Refusals()
         self.requirements: list[Assert] = []
         self._labelled: set[Operation] = set()
-        self._surveyed: set[int] = set()
+        self._surveyed: set[tuple[str, str, str]] = set()
 
     def attempt(self, place: str, function: Callable[..., Any], *args: Any) -> Any:
         try:
@@ -104,13 +107,12 @@ class _Importer:
         return [self._look_up(name, scope, "output") for name in outputs]
 
     def _look_up(self, name: str, scope: Scope, place: str) -> Tensor | None:
-        if name not in scope.values:
+        if scope.values.get(name, _ABSENT) is _ABSENT:
             raise self.source.damaged(f"nothing before this point gives '{name}'", place)
         return scope.values[name]
 
     def _results(self, node: Any, scope: Scope) -> Sequence[Any]:
         place = scope.caller or _place(node)
-        # A function's body passes on the optional inputs that its caller left out.
         names = [name if scope.values.get(name) is not _ABSENT else "" for name in node.input]
         inputs = [self._look_up(name, scope, place) if name else None for name in names]
         if any(name and x is None for name, x in zip(names, inputs, strict=True)):
@@ -118,7 +120,10 @@ class _Importer:
             return []
         try:
             with self._blaming(place, node.op_type):
-                return self._convert(_resolved(node, names, scope), inputs, scope, place)
+                results = self._convert(_resolved(node, names, scope), inputs, scope, place)
+                if any(node.output[len(results) :]):
+                    raise ValueError(f"it names more than the {len(results)} outputs that it has")
+                return results
         except Unsupported as refusal:
             feature = " with ".join(filter(None, (_operator(node), refusal.feature)))
             self.refusals.add(feature, place, refusal.inputs)
@@ -142,30 +147,29 @@ class _Importer:
         attributes = {x.name: x for x in node.attribute}
         if body := self.functions.get(callee(node)):
             defaults = {x.name: x for x in body.attribute_proto}
-            return self._call(body, inputs, scope._replace(attributes=defaults | attributes))
+            return self._call(
+                body, inputs, node.output, scope._replace(attributes=defaults | attributes)
+            )
         schema, opset = _schema_of(node, scope)
         attributes = _defaults(schema) | attributes
         if _operator(node) == "If":
             return self._branch(inputs[0], attributes, scope)
         if converter := CONVERTERS.get(_operator(node)):
-            self._check(node, opset)
+            # The checker would look for a constant's external file in the working directory.
+            if node.op_type != "Constant":
+                onnx.checker.check_node(node, _checker_context(opset))
             given = {name: self._value(attribute) for name, attribute in attributes.items()}
             wanted = max((i + 1 for i, name in enumerate(node.output) if name), default=0)
             with gathering_requirements() as requirements:
                 results = converter(inputs, given, opset=opset, outputs=wanted)
                 if results is not NotImplemented:
-                    if len(results) < wanted:
-                        raise ValueError(f"the node has {wanted} outputs, but gives {len(results)}")
                     origin = Origin(f"{place} ({node.op_type})")
                     return self._finished(results[:wanted], inputs, requirements, origin)
         body = has_body(schema) and standard_body(schema, opset, node, inputs)
         supported(body, "these attributes" if converter or has_body(schema) else "")
-        return self._call(body, inputs, scope._replace(attributes=attributes, caller=place))
-
-    def _check(self, node: Any, opset: int) -> None:
-        # The checker would look for a constant's external file in the working directory.
-        if node.op_type != "Constant":
-            onnx.checker.check_node(node, _checker_context(opset))
+        return self._call(
+            body, inputs, node.output, scope._replace(attributes=attributes, caller=place)
+        )
 
     def _finished(
         self, results: Sequence[Tensor], inputs: list[Any], checks: list[Assert], origin: Origin
@@ -191,15 +195,17 @@ class _Importer:
         self._labelled.update(fresh)
         return finished
 
-    def _call(self, body: Any, inputs: list[Any], scope: Scope) -> list[Any]:
+    def _call(
+        self, body: Any, inputs: list[Any], outputs: Sequence[str], scope: Scope
+    ) -> list[Any]:
         values = dict.fromkeys(body.input, _ABSENT)
         values.update((k, x) for k, x in zip(body.input, inputs, strict=False) if x is not None)
         opsets = {**scope.opsets, **_opsets(body)}
         inner = scope._replace(values=ChainMap(values), opsets=opsets)
-        # A body may leave out the nodes of an optional output.
-        given = {*body.input, *(name for node in body.node for name in node.output)}
-        inner.values.update((name, None) for name in body.output if name not in given)
-        return self.run(body.node, body.output, inner)
+        self.run(body.node, [], inner)
+        # A body may leave out the nodes of an output that its caller does not want.
+        pairs = zip(outputs, body.output, strict=False)
+        return [self._look_up(own, inner, "output") if name else None for name, own in pairs]
 
     def _branch(self, condition: Tensor, attributes: Mapping[str, Any], scope: Scope) -> list[Any]:
         with gathering_requirements() as requirements:
@@ -230,16 +236,13 @@ class _Importer:
             node = pending.pop()
             pending += nodes_within(node)[::-1]
             if body := self.functions.get(callee(node)):
-                pending += [] if id(body) in self._surveyed else body.node[::-1]
-                self._surveyed.add(id(body))
+                pending += [] if callee(node) in self._surveyed else body.node[::-1]
+                self._surveyed.add(callee(node))
             elif (name := _operator(node)) not in CONVERTERS and name != "If":
                 domain = _domain(node.domain)
                 schema = _schema(node.op_type, scope.opsets.get(domain, 1), domain)
                 if not (schema and has_body(schema)):
                     self.refusals.add(name, scope.caller or _place(node))
-
-
-_ABSENT: Final[Any] = object()
 
 
 def _place(node: Any) -> str:
@@ -277,6 +280,7 @@ def _schema_of(node: Any, scope: Scope) -> tuple[Any, int]:
     opset = scope.opsets.get(node.domain, 1)
     schema = _schema(node.op_type, opset, node.domain)
     supported(schema, "")
+    supported(not schema.deprecated, f"the form of opset {opset}, which ONNX has withdrawn")
     if not node.domain:
         supported(opset <= min(NEWEST_OPSET, onnx.defs.onnx_opset_version()), f"opset {opset}")
         oldest = _schema(node.op_type, max(opset, OLDEST_OPSET), "")

@@ -87,10 +87,9 @@ def _group_norm(
     *,
     epsilon: float,
     num_groups: int,
-    opset: int,
-    stash_type: int = _FLOAT,
+    stash_type: int,
 ) -> Any:
-    if stash_type != _FLOAT or opset < 21:
+    if stash_type != _FLOAT:
         return NotImplemented
     return ops.group_norm(x, num_groups, scale, bias, epsilon)
 

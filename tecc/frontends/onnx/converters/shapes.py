@@ -159,7 +159,9 @@ def _split(
     x: Tensor, split: Any = None, *, axis: int, outputs: int, num_outputs: int | None = None
 ) -> list[Tensor]:
     d = checked_axis(axis, x.ndim)
-    extent, count = shape_of(x)[d], num_outputs or outputs
+    extent, count = shape_of(x)[d], outputs
+    if num_outputs not in (None, count):
+        raise ValueError(f"num_outputs is {num_outputs}, but it has {count} outputs")
     if split is None:
         width = tidy((extent + count - 1) // count)
         lengths = [*[width] * (count - 1), tidy(extent - width * (count - 1))]

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from functools import wraps
 from typing import Any, Final, TypeVar
 
 from tecc.lang.tensor import Tensor
@@ -23,6 +24,7 @@ def converts(operator: str) -> Callable[[Function], Function]:
     def register(function: Function) -> Function:
         parameters = inspect.signature(function).parameters
 
+        @wraps(function)
         def convert(inputs: Sequence[Any], attributes: Mapping[str, Any], **context: int) -> Any:
             # To ignore an attribute would risk a wrong answer.
             if not attributes.keys() <= parameters.keys():
