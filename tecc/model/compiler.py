@@ -15,7 +15,7 @@ from tecc.lang.tensor import PlaceholderOp, Tensor
 from tecc.model.graph import Graph
 from tecc.model.rewrites.channels import Layouts
 from tecc.model.rewrites.folding import fold_constants, fold_scales
-from tecc.model.rewrites.rewriting import Rule, rewritten
+from tecc.model.rewrites.rewriting import Rule, plain_subscripts, rewritten
 from tecc.model.rewrites.winograd import winograd
 from tecc.model.weights import with_constants
 from tecc.runtime.image import Image
@@ -44,7 +44,8 @@ def compile_graph(
 
 def simplified(outputs: list[Tensor], target: str, exact: bool) -> list[Tensor]:
     """A GPU keeps the layouts and the direct sums that its schedules are made for."""
-    rules: list[Rule] = [fold_constants] if exact else [fold_constants, fold_scales]
+    rules: list[Rule] = [plain_subscripts, fold_constants]
+    rules += [] if exact else [fold_scales]
     if not target_info(target).is_gpu:
         rules += [Layouts()] if exact else [winograd, Layouts()]
     return as_results(reduce(rewritten, rules, outputs))

@@ -10,7 +10,7 @@ import tecc
 from tecc import ops
 from tecc.lang.constants import ConstantOp, constant
 from tecc.lang.tensor import producers_first
-from tecc.model.compiler import compile_graph
+from tecc.model.compiler import compile_graph, simplified
 from tecc.model.graph import Graph
 from tecc.model.rewrites.channels import Layouts
 from tecc.model.rewrites.folding import fold_constants, fold_scales
@@ -199,3 +199,17 @@ def test_build_refuses_constants():
     y = weights(3) + 1
     with refused(tecc.BuildError, "only a model can hold"):
         tecc.build(tecc.create_schedule(y), [y])
+
+
+def test_depthwise_weights_follow_the_channels():
+    y = ops.conv2d(tecc.placeholder((1, 3, 20, 20)), weights(32, 3, 1, 1))
+    y = normalized(ops.conv2d(y, weights(32, 1, 3, 3), groups=32))
+    found = producers_first(x.op for x in simplified([y], "llvm", exact=False))
+    shapes = [op.value.shape for op in found if isinstance(op, ConstantOp)]
+    assert sorted(shapes) == [(1, 3, 3, 32), (32,), (32, 3, 1, 1)]
+
+
+def test_a_broadcast_operand_has_no_say_in_the_layout():
+    scores, mask = tecc.placeholder((2, 32, 48)), tecc.placeholder((48, 32))
+    (y,) = rewritten([ops.exp(scores + mask.T)], Layouts())
+    assert [tuple(op.output(0).shape) for op in stages([y])][-2:] == [(2, 32, 48)] * 2

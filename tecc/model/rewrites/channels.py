@@ -13,7 +13,7 @@ import numpy as np
 
 from tecc.autoschedule.work import estimate
 from tecc.ir.build import load
-from tecc.ir.expr import Buffer, Expr, Load
+from tecc.ir.expr import ONE, Buffer, Expr, Load
 from tecc.ir.walk import load_rewriter, loads_in
 from tecc.lang.axis import Axis
 from tecc.lang.constants import constant, value_of
@@ -67,7 +67,8 @@ class Layouts:
         # A stage that only rearranges a tensor follows that tensor, wherever it came from.
         reads = loads_in(body.values)
         reads = reads if [*body.values] == reads else [x for x in reads if x.buffer in self.moved]
-        for read in sorted(reads, key=lambda read: -len(read.vars)):
+        needed = {axis.symbol for axis in op.axis if axis.extent is not ONE}
+        for read in (read for read in reads if needed <= read.vars):
             axes = [x for x in op.axis if read.indices and x.symbol in read.indices[-1].vars]
             if len(axes) == 1 and axes[0] in set(long):
                 return axes[0]

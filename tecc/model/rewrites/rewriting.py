@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 
+from tecc.arith.simplify import simplify
 from tecc.ir.expr import ZERO, Buffer
 from tecc.ir.walk import load_rewriter, map_accesses
 from tecc.lang.axis import Axis
@@ -42,6 +43,13 @@ def redefined(op: ComputeOp, body: Body, axes: Sequence[Axis] | None = None) -> 
     result.declare([value.dtype for value in body.values], [shape] * len(body.values))
     result.requirements, result.reads_in_bounds = op.requirements, op.reads_in_bounds
     return result
+
+
+def plain_subscripts(op: ComputeOp, readers: Readers) -> Sequence[Tensor] | None:
+    """A rule that goes first, so that the others see `i` where an operator wrote `i * 1 + 0`."""
+    plain = load_rewriter(lambda x: x.moved(x.buffer, tuple(map(simplify, x.indices))))
+    body = op.definition.map(plain)
+    return None if body.exprs() == op.definition.exprs() else redefined(op, body).outputs
 
 
 def _reading(op: Operation, new: Mapping[Tensor, Tensor]) -> Operation:
