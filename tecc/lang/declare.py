@@ -78,7 +78,8 @@ def checked_shape(shape: Any, origin: Origin) -> tuple[Expression, ...]:
 
 def _size(entry: Any, origin: Origin) -> Expression:
     given = convert(int(entry) if isinstance(entry, float) and entry.is_integer() else entry)
-    size = simplify(given.as_index())
+    size = given.as_index()
+    size = simplify(size) if size.operands else size
     if size.reads or any(isinstance(var, AxisVar) for var in size.vars):
         problem = f"the size '{given}' depends on an axis or on a tensor"
         raise ExpressionError(problem, "build shapes from integers and tecc.var", origin)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -24,6 +25,7 @@ Index: TypeAlias = Sequence[Any]
 """One subscript for each dimension."""
 
 
+@lru_cache(1024)  # The layers of a model ask about the same few sizes.
 def assuming_natural(expr: Expr) -> Expr:
     """Simplify, taking each variable for a size."""
     natural = all_of(at_least(var, 0) for var in expr.vars if var.dtype is INDEX)
