@@ -38,10 +38,9 @@ def _key(x: Expression, descending: bool) -> Any:
 def _order(x: Tensor, axis: int, descending: bool, count: Size) -> Tensor:
     """Return the positions of the first `count` elements of each line, once it is sorted."""
     keys = each("sort.keys", lambda item: _key(item, descending), x)
-    if isinstance(count, int) and 0 < count <= _FEW:
-        places, copy = _first_few(keys, axis, count), ()
-    else:
-        places, copy = _merged(keys, axis), (0,)
+    is_few = isinstance(count, int) and 0 < count <= _FEW
+    places = _first_few(keys, axis, int(count)) if is_few else _merged(keys, axis)
+    copy = [] if is_few else [0]
     shape = replaced(x.shape, axis, count)
     return stage(
         shape, lambda *i: places(*copy, *replaced(i, axis), i[axis]).cast(INT64), "argsort"

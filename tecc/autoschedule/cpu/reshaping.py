@@ -5,9 +5,11 @@ from __future__ import annotations
 import math
 from typing import Final
 
-from tecc.autoschedule.blocks import smallest_task
 from tecc.autoschedule.choices import Choices
-from tecc.autoschedule.tiles import Tile, awkward_scalars, tiles_for
+from tecc.autoschedule.cpu.blocks import smallest_task
+from tecc.autoschedule.cpu.operands import awkward_scalars
+from tecc.autoschedule.cpu.tile import Tile
+from tecc.autoschedule.cpu.tiles import tiles_for
 from tecc.autoschedule.work import Work, needed_whole
 from tecc.lang.axis import Axis
 from tecc.schedule.schedule import Schedule

@@ -11,14 +11,15 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Final, NamedTuple
 
 from tecc.autoschedule.choices import Choices
+from tecc.autoschedule.cpu.operands import packed_loads
+from tecc.autoschedule.cpu.tile import Tile, run_unit
+from tecc.autoschedule.cpu.traffic import Traffic, pack_cycles
 from tecc.autoschedule.groups import Group
-from tecc.autoschedule.tiles import PACK_SHARE, Tile, packed_loads, run_unit
 from tecc.autoschedule.work import ASSUMED_SIZE, Sizes, Work
-from tecc.ir.expr import Load
 from tecc.lang.axis import Axis
 from tecc.target import Target
 
-_CYCLES_PER_LOOP, _CYCLES_PER_STREAM = 30, 100
+_CYCLES_PER_TASK: Final = 100.0
 _RUNNERS_UP: Final = 6
 _SHORTEST_VECTOR_LOOP: Final = 4
 """In vectors."""
@@ -42,13 +43,6 @@ def smallest_task(target: Target) -> int:
     return 4 * target.handoff_cycles
 
 
-def transfer_cycles(size: float, resident: float, target: Target) -> float:
-    """Estimate the wait for `size` bytes, when they are part of `resident` bytes in use."""
-    if resident <= target.l1_bytes * 0.75:
-        return 0
-    return size / 32 if resident <= target.l2_bytes * 0.75 else size / 6
-
-
 class Planner:
     def __init__(self, group: Group, tiles: Mapping[Work, Tile], target: Target) -> None:
         self.group, self.tiles, self.target = group, tiles, target
@@ -61,16 +55,15 @@ class Planner:
         most = max(tiles[work].cycles for work in group.windows)
         self.major = [work for work in group.windows if tiles[work].cycles >= most / 64]
         """The stages that take long enough for their tiles to have a say in the cuts."""
-        self.reread = group.shared_inputs()
+        self.traffic = Traffic(group, tiles, self.packed_per_task, target)
         self.units = self._units()
         """The smallest cut of each axis that may be cut at all."""
         self.long_rows = self._long_rows()
-        self.estimates: dict[tuple[int, ...], tuple[float, bool]] = {}
 
     def _is_packed_once(self, work: Work) -> bool:
         """Whether a packed operand is at hand, and small enough, before a task's first block."""
         tile = self.tiles[work]
-        is_copied = tile.pack_cycles > 0 and not tile.depth
+        is_copied = not (tile.is_prepacked or tile.depth)
         return is_copied and not self.group.makes_any(packed_loads(work, tile.kept))
 
     def _root_axes(
@@ -147,7 +140,7 @@ class Planner:
             del cuts[axis]
             inner |= {axis: block[axis]} if self.group.members else {}
         is_parallel = bool(cuts and (open_ended or is_worth_threads)) and self.target.cores > 1
-        return Blocks(cuts, inner, is_parallel, self._best_order(block)[1])
+        return Blocks(cuts, inner, is_parallel, self.traffic.of(block).are_panels_outermost)
 
     def _long_rows(self) -> set[Axis]:
         """Return a symbolic last axis if tasks need not cut it, which would break each stream."""
@@ -192,74 +185,12 @@ class Planner:
 
     def _task_cycles(self, task: Sizes, block: Sizes) -> float:
         block = self._within(task, block)
-        each, once = self._best_order(block)[0], 100.0
+        each, once = self.traffic.of(block).cycles, _CYCLES_PER_TASK
         for work in self.packed_per_task:
-            once += self._pack_cycles(work, self.group.region(work, block))
+            once += pack_cycles(work, self.tiles[work], self.group.region(work, block))
         # Uneven parts take more code, and leave threads idle.
         each *= 1 + 0.005 * sum(self.sizes[x] % n + n % block[x] > 0 for x, n in task.items())
         return _ratio(task, block) * each + once
-
-    def _pack_cycles(self, work: Work, region: Sizes) -> float:
-        return work.count(self.tiles[work].kept, region) * self.tiles[work].pack_cycles
-
-    def _best_order(self, block: Sizes) -> tuple[float, bool]:
-        key = tuple(block[axis] for axis in self.sizes)
-        if key not in self.estimates:
-            self.estimates[key] = min(self._block_cycles(block))
-        return self.estimates[key]
-
-    def _block_cycles(self, block: Sizes) -> list[tuple[float, bool]]:
-        """Estimate a block with the rows of its tiles outermost, and with their panels."""
-        cycles, stored, packed, swept, passing, weights = 0.0, 0, 0, 0, 0, 0
-        regions = {work: self.group.region(work, block) for work in self.group.windows}
-        for work, region in regions.items():
-            tile = self.tiles[work]
-            cycles += tile.cycles * work.count(region, region) / work.points
-            cycles += self._restart_cycles(work, region)
-            if work is not self.group.root or tile.depth:
-                stored += work.count(work.data, region) * work.result_bytes
-            if tile.is_packed:
-                if work not in self.packed_per_task:
-                    cycles += self._pack_cycles(work, region)
-                depth = min((tile.depth or math.inf) / work.sizes[work.reduced[0]], 1)
-                # Loops over axes that both operands have are outside all reuse.
-                share = depth / work.count(tile.kept & {*work.data} - {*tile.along}, region)
-                size = work.count(tile.kept, region) * work.element_bytes
-                packed, swept = packed + int(size * depth), max(swept, int(size * share))
-                weights += size * (not tile.pack_cycles)
-                others = (read for read in work.loads if work.axes_of(read) != tile.kept)
-                size = sum(_bytes_read(work, read, region) for read in others)
-                # The arithmetic hides most of the wait for these.
-                cycles, passing = cycles + size / 64, max(passing, int(size * share))
-        reread = sum(_bytes_read(work, read, regions[work]) for work, read in self.reread)
-        cycles += transfer_cycles(2 * stored, stored + reread, self.target)
-        room = self.target.l2_bytes * PACK_SHARE
-        cycles += packed / 12 if packed > room else 0
-        # Weights come from memory, and only one panel at a time can be fetched ahead.
-        stalls = weights / 6
-        return [
-            (cycles * _overflow(swept, room) + stalls, False),
-            (cycles * _overflow(passing, room) + stalls / 4, True),
-        ]
-
-    def _restart_cycles(self, work: Work, region: Sizes) -> float:
-        """Estimate the cost of cutting the vector axis, which breaks each row of an array."""
-        tile = self.tiles[work]
-        if not tile.along or region[tile.along[-1]] == work.sizes[tile.along[-1]]:
-            return _CYCLES_PER_LOOP
-        if tile.is_streamed:
-            return _CYCLES_PER_STREAM * work.count(tile.kept - {tile.along[-1]}, region)
-        rows = 1 if work.reduced else work.count(work.data[:-1], region) / tile.rows
-        return _CYCLES_PER_LOOP * rows
-
-
-def _bytes_read(work: Work, read: Load, region: Sizes) -> int:
-    return work.count(work.axes_of(read), region) * read.dtype.bytes
-
-
-def _overflow(size: float, room: float) -> float:
-    """Estimate how much slower a loop is for an operand that does not fit in the cache."""
-    return 1 + 0.5 * math.log2(max(size / room, 1))
 
 
 def _ratio(whole: Sizes, part: Sizes) -> float:

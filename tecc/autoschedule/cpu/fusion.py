@@ -1,17 +1,16 @@
-"""Schedules a graph for a CPU: reshapes its reductions, fuses its stages and builds their loops."""
+"""Cuts a graph into groups, each of which becomes one kernel on a CPU."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from typing import Final
 
-from tecc.autoschedule.blocks import Planner, transfer_cycles
 from tecc.autoschedule.choices import Choices
+from tecc.autoschedule.cpu.blocks import Planner
+from tecc.autoschedule.cpu.tile import Tile
+from tecc.autoschedule.cpu.traffic import transfer_cycles
 from tecc.autoschedule.groups import Group
-from tecc.autoschedule.loops import build_loops
-from tecc.autoschedule.reshaping import reshape_reduction
-from tecc.autoschedule.tiles import Tile, tiles_for
-from tecc.autoschedule.work import Work, are_constant, needed_whole, stored_work
+from tecc.autoschedule.work import Work, are_constant, needed_whole
 from tecc.ir.expr import Buffer, Load
 from tecc.ir.walk import loads_in
 from tecc.schedule.schedule import Schedule
@@ -19,37 +18,9 @@ from tecc.target import Target
 
 _MOST_MEMBERS: Final = 12
 _MAPPED_BYTES: Final = 16 << 20
-_MOST_TILES: Final = 12
 
 
-def schedule_for_cpu(schedule: Schedule, target: Target, choices: Choices) -> None:
-    works = stored_work(schedule)
-    reshaped = [
-        reshape_reduction(schedule, work, target, choices, str(number))
-        for number, work in enumerate(works)
-        if work.reduced and not (work.is_step or work.stage.is_scan_part)
-    ]
-    works = stored_work(schedule) if any(reshaped) else works
-    names = {work: str(number) for number, work in enumerate(works)}
-    tiles = {work: _pick_tile(work, target, choices, name) for work, name in names.items()}
-    for group in _fuse(schedule, works, tiles, target, choices):
-        blocks = Planner(group, tiles, target).plan(choices, names[group.root])
-        build_loops(schedule, group, tiles, blocks, target)
-
-
-def _pick_tile(work: Work, target: Target, choices: Choices, name: str) -> Tile:
-    tile = choices.pick(f"tile {name}", tiles_for(work, target)[:_MOST_TILES])
-    if tile.depth or tile.is_packed:
-        size = tile.depth or work.sizes[work.reduced[0]]
-        depths = [tile.depth, *(max(n, 1) for n in (size // 2, size // 4, size * 2))]
-        tile = tile._replace(depth=choices.pick(f"depth {name}", depths[: 3 + bool(tile.depth)]))
-    if work.reduced and tile.along and not work.is_ragged:
-        unrolls = [tile.unroll, *(n for n in (1, 2, 4) if n != tile.unroll)]
-        tile = tile._replace(unroll=choices.pick(f"unroll {name}", unrolls))
-    return tile
-
-
-def _fuse(
+def fused_groups(
     schedule: Schedule, works: list[Work], tiles: dict[Work, Tile], target: Target, choices: Choices
 ) -> list[Group]:
     """Let each stage join the group of its consumers, if that is estimated to be faster."""
