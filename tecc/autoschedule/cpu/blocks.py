@@ -102,21 +102,28 @@ class Planner:
         """Return the best task and block. `choices` may swap each size for a runner-up."""
         task = dict(self.sizes)
         block = {**task, **self.units} if self.group.members else dict(task)
-        for asked in [None] * (len(self.units) > 1) + [choices]:
-            pick = (asked or Choices()).pick
-            for n, axis in enumerate(self.units):
-                cuts = (
-                    [task[axis]] if axis in self.long_rows else self._cuts(axis, self.sizes[axis])
-                )
-                options = [{**task, axis: size} for size in cuts]
-                options.sort(key=lambda option: self.cycles(option, block))
-                task = pick(f"task {name}.{n}", options[:_RUNNERS_UP])
-            for n, axis in reversed(list(enumerate(self.units))):
-                if self.group.members and axis not in self.task_only:
-                    options = [{**block, axis: size} for size in self._cuts(axis, task[axis])]
-                    options.sort(key=lambda option: self.cycles(task, option))
-                    block = pick(f"block {name}.{n}", options[:_RUNNERS_UP])
+        # Blocks go first: with the smallest ones, a task of any size would seem as good.
+        block = self._best_block(task, block, Choices(), name)
+        for asked in [Choices()] * (len(self.units) > 1) + [choices or Choices()]:
+            task = self._best_task(task, block, asked, name)
+            block = self._best_block(task, block, asked, name)
         return task, self._within(task, block)
+
+    def _best_task(self, task: Cuts, block: Cuts, choices: Choices, name: str) -> Cuts:
+        for n, axis in enumerate(self.units):
+            if axis not in self.long_rows:
+                options = [{**task, axis: size} for size in self._cuts(axis, self.sizes[axis])]
+                options.sort(key=lambda option: self.cycles(option, block))
+                task = choices.pick(f"task {name}.{n}", options[:_RUNNERS_UP])
+        return task
+
+    def _best_block(self, task: Cuts, block: Cuts, choices: Choices, name: str) -> Cuts:
+        for n, axis in reversed(list(enumerate(self.units))):
+            if self.group.members and axis not in self.task_only:
+                options = [{**block, axis: size} for size in self._cuts(axis, task[axis])]
+                options.sort(key=lambda option: self.cycles(task, option))
+                block = choices.pick(f"block {name}.{n}", options[:_RUNNERS_UP])
+        return block
 
     def best_cycles(self) -> float:
         return self.cycles(*self.search())

@@ -55,10 +55,14 @@ def _size_of_partial_results(work: Work, tile: Tile, target: Target) -> int | No
     tiles = work.count(work.data) / tile.rows
     if tile.along and not tile.along[0].is_reduction:
         # Threads that share out the columns of a narrow array would fight over its cache lines.
-        tiles /= min(
-            work.count(tile.along), tile.width if tile.is_packed else _PAGE // work.element_bytes
-        )
-    if work.is_ragged or target.cores == 1 or tiles >= min(wanted, 2 * target.cores):
+        is_for_memory = tile.rows == 1 and not tile.is_packed
+        columns = _PAGE // work.element_bytes if is_for_memory else tile.width
+        tiles /= min(work.count(tile.along), columns)
+    if (
+        work.is_ragged
+        or target.cores == 1
+        or tiles >= target.cores * (2 if tile.rows == 1 else 0.9)
+    ):
         return None
     least = math.ceil(smallest_task(target) * size / tile.cycles)
     part = max(
