@@ -17,6 +17,7 @@ from tecc.ir.operators import Array
 from tecc.ir.stmt import Allocate, Free, Function, Produce, Stmt, block, statements
 from tecc.ir.walk import buffers_written, extern_symbols, free_buffers, free_vars
 from tecc.lang.constants import value_of
+from tecc.lang.fingerprint import fingerprint
 from tecc.runtime.ndarray import CACHE_LINE, aligned_array
 
 
@@ -28,17 +29,26 @@ def with_constants(nest: Function, is_for_cpu: bool) -> tuple[Function, list[Arr
     counts = {x: n.value for x, n in sizes.items() if isinstance(n, Const) and writers[x] == 1}
     early: list[Stmt] = []
     late: list[Stmt] = []
+    results: dict[object, list[Array]] = {}
     for stmt in statements(nest.body):
-        others = {buffer for buffer in free_buffers(stmt) if buffer not in arrays}
-        if is_for_cpu and others <= counts.keys() and _only_writes(stmt, others):
-            arrays |= {buffer: _zeros(counts[buffer], buffer) for buffer in others}
-            early.append(stmt)
-        else:
+        buffers = free_buffers(stmt)
+        others = [buffer for buffer in buffers if buffer not in arrays]
+        if not (is_for_cpu and set(others) <= counts.keys() and _only_writes(stmt, set(others))):
             late.append(stmt)
+            continue
+        # Layers that share their weights share the packed ones too.
+        sources = (id(arrays[x]) if x in arrays else None for x in buffers)
+        key = fingerprint([stmt], follows_tensors=False), *sources
+        if key not in results:
+            results[key] = [_zeros(counts[buffer], buffer) for buffer in others]
+            early.append(stmt)
+        arrays.update(zip(others, results[key], strict=True))
     if early:
         _run(_part(nest, early, arrays, params=(), requirements=(), in_place=frozenset()), arrays)
     rest = _part(nest, late, arrays)
-    return rest, [_aligned(arrays[buffer], buffer) for buffer in rest.constants]
+    owners = {id(arrays[buffer]): buffer for buffer in rest.constants}
+    aligned = {key: _aligned(arrays[buffer], buffer) for key, buffer in owners.items()}
+    return rest, [aligned[id(arrays[buffer])] for buffer in rest.constants]
 
 
 def _only_writes(stmt: Stmt, buffers: set[Buffer]) -> bool:

@@ -94,6 +94,16 @@ def test_other_factors_stay(finish):
     assert all(a is b for a, b in zip(rewritten(outputs, fold_scales), outputs, strict=True))
 
 
+def test_a_factor_that_would_overflow_the_weights_stays():
+    y = tecc.placeholder((2, 4)) @ constant(np.full((4, 8), 1e20, "float32")) * 1e20
+    assert rewritten([y], fold_scales)[0] is y
+
+
+def test_an_empty_constant_with_an_open_size_is_not_folded():
+    y = ops.broadcast_to(weights(1, 0), (tecc.var("n"), 0))
+    assert rewritten([y], fold_constants)[0] is y
+
+
 @pytest.mark.parametrize(("size", "channels", "span"), [((23, 26), 48, 6), ((14, 13), 256, 4)])
 def test_winograd_on_sizes_that_leave_partial_tiles(size, channels, span):
     inputs = {like(x := numbers(1, channels, *size), "x"): x}
@@ -155,6 +165,20 @@ def test_weights_are_packed_once_and_only_the_packed_ones_are_kept():
     image = check({x: numbers(50, 96)}, [y])._image
     assert [data.nbytes // 96 // 96 for data in image.variants[0].constants] == [4, 4, 4]
     assert bytes(image.variants[0].constants[0]) != weights(96, 96).op.value.T.tobytes()
+
+
+@pytest.mark.parametrize(
+    "layer", [lambda y, w: y @ w, lambda y, w: y @ w.T, lambda y, w: y @ w * 3]
+)
+def test_layers_that_share_weights_keep_one_copy(layer):
+    shared = weights(96, 96)
+    almost = constant(shared.op.value.copy())
+    almost.op.value[1, 1] += 50
+    y = x = tecc.placeholder((50, 96), name="x")
+    for w in [shared, shared, almost, shared]:
+        y = ops.softmax(layer(y, w))
+    constants = check({x: numbers(50, 96)}, [y])._image.variants[0].constants
+    assert len({np.asarray(data).ctypes.data for data in constants if data.nbytes > 1000}) == 2
 
 
 def test_more_layers_take_no_more_kernels_and_no_more_memory(target):

@@ -16,10 +16,11 @@ from tecc.ir.build import load
 from tecc.ir.expr import ONE, Buffer, Expr, Load
 from tecc.ir.walk import load_rewriter, loads_in
 from tecc.lang.axis import Axis
-from tecc.lang.constants import constant, value_of
+from tecc.lang.constants import value_of
 from tecc.lang.tensor import Body, ComputeOp, Tensor
 from tecc.model.rewrites.products import weighted_sum
 from tecc.model.rewrites.rewriting import Readers, redefined
+from tecc.model.rewrites.tying import tied_constant
 
 _LEAST_SIZE: Final = 16
 """A shorter axis would not fill a vector."""
@@ -107,7 +108,7 @@ def _with_weights_along(last: Axis, body: Body) -> Body:
         if values is None or last.symbol not in read.indices[:-1]:
             return read
         dimension = read.indices.index(last.symbol)
-        tensor = constant(np.moveaxis(values, dimension, -1), read.buffer.name)
+        tensor = tied_constant(np.moveaxis(values, dimension, -1), read.buffer.name)
         return read.moved(tensor.buffer, _to_the_end(read.indices, dimension))
 
     return body.map(load_rewriter(moved))

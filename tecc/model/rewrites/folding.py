@@ -18,6 +18,7 @@ from tecc.lang.evaluate import evaluate
 from tecc.lang.tensor import Body, ComputeOp, Tensor, tensors_read
 from tecc.model.rewrites.products import weighted_sum
 from tecc.model.rewrites.rewriting import Readers, redefined
+from tecc.model.rewrites.tying import tied_constant
 
 _MOST_GROWTH, _SMALL = 4, 4096
 _MOST_TERMS: Final = 1 << 26
@@ -39,11 +40,13 @@ def fold_constants(op: ComputeOp, readers: Readers) -> Sequence[Tensor] | None:
     if _count(shape) > most or (terms and _count(shape + terms) > _MOST_TERMS):
         return None
     arrays = evaluate(list(op.outputs), {})
-    return [constant(array, x.name) for array, x in zip(arrays, op.outputs, strict=True)]
+    return [tied_constant(array, x.name) for array, x in zip(arrays, op.outputs, strict=True)]
 
 
 def _count(sizes: Sequence[Expr]) -> float:
-    return math.prod(size.value if isinstance(size, Const) else math.inf for size in sizes)
+    """An open size gives infinity, even beside a size of 0."""
+    known = [size.value for size in sizes if isinstance(size, Const)]
+    return math.prod(known) if len(known) == len(sizes) else math.inf
 
 
 def fold_scales(op: ComputeOp, readers: Readers) -> Sequence[Tensor] | None:
@@ -66,7 +69,11 @@ def fold_scales(op: ComputeOp, readers: Readers) -> Sequence[Tensor] | None:
     scale, shift = (_tabulated(op, expr, axes) for expr in line)
     if scale is None or shift is None or scale.size != math.prod(shape):
         return None
-    weights = constant(product.values * scale.reshape(shape), product.weight.buffer.name)
+    with np.errstate(all="ignore"):
+        values = product.values * scale.reshape(shape)
+    if not np.isfinite(values).all():
+        return None
+    weights = tied_constant(values, product.weight.buffer.name)
     item = product.data * product.weight.moved(weights.buffer, subscripts)
     scaled = redefined(total.op, total.op.definition._replace(values=(item,))).output(0)
     offset = constant(shift, f"{op.name}.shift")(*axes).node

@@ -25,6 +25,7 @@ from tecc.lang.tensor import ComputeOp, Tensor, tensors_read
 from tecc.lang.whole.operation import stage
 from tecc.model.rewrites.products import Weighted, weighted_sum
 from tecc.model.rewrites.rewriting import Readers
+from tecc.model.rewrites.tying import tied_constant
 
 _WINDOW: Final = 3
 _POINTS: Final = (0, 1, -1, 2, Fraction(-1, 2))
@@ -87,7 +88,7 @@ def _filtered(op: ComputeOp, x: Tensor, weights: Array, side: int) -> Tensor:
     mix, unmix = (constant(np.float32(x)) for x in (transforms.data, transforms.results))
     g = transforms.weights
     taps = np.kron(g, g).astype(np.float32) @ weights.transpose(2, 3, 1, 0).reshape(_WINDOW**2, -1)
-    u = constant(taps.reshape(span, span, inputs, outputs), f"{op.name}.taps")
+    u = tied_constant(taps.reshape(span, span, inputs, outputs), f"{op.name}.taps")
 
     def padded(n: Any, i: Any, j: Any, c: Any) -> Any:
         inside = functions.all(i < int(height) + _WINDOW - 1, j < int(width) + _WINDOW - 1)
