@@ -99,6 +99,12 @@ def test_a_factor_that_would_overflow_the_weights_stays():
     assert rewritten([y], fold_scales)[0] is y
 
 
+@pytest.mark.parametrize("reduce", [ops.argmax, ops.sum])
+def test_a_reduction_that_numpy_would_loop_over_is_left_to_the_compiler(reduce):
+    y = reduce(weights(2000, 2))
+    assert rewritten([y], fold_constants)[0] is y
+
+
 def test_an_empty_constant_with_an_open_size_is_not_folded():
     y = ops.broadcast_to(weights(1, 0), (tecc.var("n"), 0))
     assert rewritten([y], fold_constants)[0] is y

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Final
 
 import numpy as np
 
@@ -15,13 +14,14 @@ from tecc.ir.walk import load_rewriter, loads_in, postorder, substituter
 from tecc.lang.axis import Axis, AxisVar
 from tecc.lang.constants import ConstantOp, constant, value_of
 from tecc.lang.evaluate import evaluate
+from tecc.lang.reducers import Reduction
 from tecc.lang.tensor import Body, ComputeOp, Tensor, tensors_read
 from tecc.model.rewrites.products import weighted_sum
 from tecc.model.rewrites.rewriting import Readers, redefined
 from tecc.model.rewrites.tying import tied_constant
 
 _MOST_GROWTH, _SMALL = 4, 4096
-_MOST_TERMS: Final = 1 << 26
+_MOST_TERMS, _MOST_ROUNDS = 1 << 26, 1024
 """NumPy would take longer over a larger reduction than compiling it takes."""
 _MOST_STEPS, _MOST_NODES = 4, 100
 """They bound the elementwise stages that are looked through, to keep the time linear."""
@@ -32,15 +32,22 @@ def fold_constants(op: ComputeOp, readers: Readers) -> Sequence[Tensor] | None:
     inputs, body = op.input_tensors, op.definition
     if not inputs or op.requirements or not all(isinstance(x.op, ConstantOp) for x in inputs):
         return None
-    shape, terms = op.output(0).buffer.shape, body.reduction.extents if body.reduction else ()
+    shape = op.output(0).buffer.shape
     is_open = any(not isinstance(var, AxisVar) for x in body.exprs() for var in x.vars)
     if is_open or any(isinstance(node, ExternCall) for node in postorder(body.exprs())):
         return None
     most = max(_MOST_GROWTH * sum(x.op.value.size for x in inputs), _SMALL)
-    if _count(shape) > most or (terms and _count(shape + terms) > _MOST_TERMS):
+    if _count(shape) > most or (body.reduction and _is_slow(body.reduction, shape)):
         return None
     arrays = evaluate(list(op.outputs), {})
     return [tied_constant(array, x.name) for array, x in zip(arrays, op.outputs, strict=True)]
+
+
+def _is_slow(reduction: Reduction, shape: tuple[Expr, ...]) -> bool:
+    """`evaluate` loops in Python over each axis but the last, and over that too for an argmax."""
+    terms = reduction.extents
+    rounds = terms[:-1] if reduction.combiner.op else terms
+    return _count(shape + terms) > _MOST_TERMS or _count(rounds) > _MOST_ROUNDS
 
 
 def _count(sizes: Sequence[Expr]) -> float:
