@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import Final
 
+from tecc.arith.simplify import simplify
 from tecc.ir.build import maximum, minimum
 from tecc.ir.dtypes import INDEX, UINT8
 from tecc.ir.expr import ZERO, Buffer, Const, Expr, Var, const
@@ -55,9 +56,13 @@ def in_one_arena(body: Stmt) -> Stmt:
 
 def _tenant(stmt: Allocate, position: int) -> _Tenant:
     size = minimum(maximum(stmt.size, 0) * stmt.buffer.dtype.bytes, _TOO_LARGE)
-    size = (size + (_ALIGNMENT - 1)) & -_ALIGNMENT
-    typical = substituter({var: const(_TYPICAL_SIZE, var.dtype) for var in size.vars})(size)
+    size = _folded((size + (_ALIGNMENT - 1)) & -_ALIGNMENT)
+    typical = simplify(substituter({x: const(_TYPICAL_SIZE, x.dtype) for x in size.vars})(size))
     return _Tenant(size, typical.value if isinstance(typical, Const) else 1, position)
+
+
+def _folded(size: Expr) -> Expr:
+    return size if size.vars else simplify(size)
 
 
 def _neighbours(tenants: list[_Tenant]) -> dict[_Tenant, list[_Tenant]]:
@@ -90,7 +95,7 @@ def _offsets(
     lets: dict[Expr, Let] = {}
 
     def named(value: Expr) -> Expr:
-        if not value.operands:
+        if not (value := _folded(value)).operands:
             return value
         return lets.setdefault(value, Let(Var("offset", INDEX), value)).var
 

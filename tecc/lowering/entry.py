@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import groupby
+from typing import Final
 
 from tecc.ir.build import (
     all_of,
@@ -14,6 +16,7 @@ from tecc.ir.build import (
     either,
     equal,
     less,
+    load,
     maximum,
     minimum,
     product,
@@ -21,11 +24,25 @@ from tecc.ir.build import (
     strides_of,
 )
 from tecc.ir.dtypes import INDEX
-from tecc.ir.expr import FALSE, ONE, ZERO, Argument, Buffer, Const, Expr, Field, Var
+from tecc.ir.expr import FALSE, ONE, ZERO, Argument, Buffer, Const, Expr, Field, Var, const
 from tecc.ir.printer import show, show_shape
-from tecc.ir.stmt import Assert, Function, Let, Scalar, Stmt, Unpack, block
+from tecc.ir.stmt import (
+    Allocate,
+    Assert,
+    For,
+    Free,
+    Function,
+    Let,
+    Scalar,
+    Stmt,
+    Store,
+    Unpack,
+    block,
+)
 from tecc.runtime.dlpack import CPU, OPENCL, type_code
 from tecc.target import Target
+
+_MOST_PAIRS: Final = 100
 
 
 class _Array:
@@ -81,7 +98,7 @@ def check_arguments(function: Function, target: Target) -> Stmt:
                     bindings.setdefault(expr, array.field(field, dimension))
     stmts += [Let(var, value) for var, value in bindings.items()]
     stmts += [stmt for array in arrays for stmt in _check_layout(array, bindings)]
-    stmts += _check_overlap(function, arrays)
+    stmts += _check_overlap(function, arrays, target)
     stmts += function.requirements
     return block([*stmts, *(Unpack(array.buffer, array.position) for array in arrays)])
 
@@ -143,31 +160,72 @@ def _check_layout(array: _Array, bindings: dict[Var, Expr]) -> Iterator[Stmt]:
         )
 
 
-def _check_overlap(function: Function, arrays: list[_Array]) -> Iterator[Stmt]:
-    for output in arrays:
-        if output.buffer not in function.outputs:
-            continue
-        if output.buffer.strides:
-            yield output.require(
-                either(_has_distinct_elements(output.buffer), output.is_empty),
-                "is written, so its elements should not overlap each other",
-                remedy="pass a plain array, or a slice or transpose of one",
-            )
+def _check_overlap(function: Function, arrays: list[_Array], target: Target) -> Iterator[Stmt]:
+    outputs = [array for array in arrays if array.buffer in function.outputs]
+    for output in (output for output in outputs if output.buffer.strides):
+        yield output.require(
+            either(_has_distinct_elements(output.buffer), output.is_empty),
+            "is written, so its elements should not overlap each other",
+            remedy="pass a plain array, or a slice or transpose of one",
+        )
+    # The stack VM has no tables, but its code is cheap to make.
+    if len(outputs) * len(arrays) > _MOST_PAIRS and not target.is_gpu:
+        yield from _check_pairs_in_loops(function, arrays, outputs)
+        return
+    for output in outputs:
         for other in arrays:
-            if other.buffer in function.outputs and other.position >= output.position:
-                continue
-            (start, end), (other_start, other_end) = output.extent, other.extent
-            harmless = [at_most(end, other_start), at_least(start, other_end)]
-            harmless += [output.is_empty, other.is_empty]
-            if (other.buffer, output.buffer) in function.in_place:
-                pairs = zip(output.buffer.shape, other.buffer.shape, strict=True)
-                same_shape = all_of(equal(a, b) for a, b in pairs if a is not b)
-                harmless.append(both(equal(start, other_start), same_shape))
-            yield output.require(
-                any_of(harmless),
-                f"is written, so it should not overlap {other.title}",
-                remedy="pass a separate array for the output",
-            )
+            if other.buffer not in function.outputs or other.position < output.position:
+                harmless = [_are_apart(output, *other.extent), other.is_empty]
+                if (other.buffer, output.buffer) in function.in_place:
+                    harmless.append(_are_one(output, other.buffer, other.extent[0]))
+                yield _require_no_overlap(output, harmless, other.title)
+
+
+def _check_pairs_in_loops(
+    function: Function, arrays: list[_Array], outputs: list[_Array]
+) -> Iterator[Stmt]:
+    """Code for each pair would take LLVM minutes. Scalars and empty arrays get empty extents."""
+    count, at = const(len(function.params)), Var("other", INDEX)
+    tables = [Buffer(name, INDEX, (count,)) for name in ("starts", "ends")]
+    yield from (Allocate(table, count) for table in tables)
+    by_position = {array.position: array for array in arrays}
+    for position in range(len(function.params)):
+        array = by_position.get(position)
+        for side, table in enumerate(tables):
+            address = select(array.is_empty, ZERO, array.extent[side]) if array else ZERO
+            yield Store(table, (const(position),), address)
+    start, end = (load(table, at) for table in tables)
+    for output in outputs:
+        harmless = [_are_apart(output, start, end), equal(at, output.position)]
+        twins = [x for x in arrays if (x.buffer, output.buffer) in function.in_place]
+        # Neighbours of one shape make one condition.
+        for _, run in groupby(
+            enumerate(twins), lambda x: (x[1].position - x[0], x[1].buffer.shape)
+        ):
+            alike = [twin for _, twin in run]
+            is_among = both(at_least(at, alike[0].position), at_most(at, alike[-1].position))
+            harmless.append(both(is_among, _are_one(output, alike[0].buffer, start)))
+        yield For(at, ZERO, count, _require_no_overlap(output, harmless, "argument ", at + 1))
+    yield from map(Free, tables)
+
+
+def _are_apart(output: _Array, start: Expr, end: Expr) -> Expr:
+    return either(at_most(output.extent[1], start), at_least(output.extent[0], end))
+
+
+def _are_one(output: _Array, other: Buffer, start: Expr) -> Expr:
+    pairs = zip(output.buffer.shape, other.shape, strict=True)
+    same_shape = all_of(equal(a, b) for a, b in pairs if a is not b)
+    return both(equal(output.extent[0], start), same_shape)
+
+
+def _require_no_overlap(output: _Array, harmless: list[Expr], *other: str | Expr) -> Stmt:
+    return output.require(
+        any_of([*harmless, output.is_empty]),
+        "is written, so it should not overlap ",
+        *other,
+        remedy="pass a separate array for the output",
+    )
 
 
 def _has_distinct_elements(buffer: Buffer) -> Expr:

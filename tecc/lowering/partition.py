@@ -100,7 +100,7 @@ class _Partitioner(NamedTuple):
             return self.visit(stmt, facts)
         # In a concatenation, the edge of the first part holds all the others.
         is_long = simplify(at_most(stmt.stop - stmt.start, _SHORT_EDGE), facts) is not TRUE
-        if may_be_cut and is_long and self.edges_left > -_MOST_PARTS:
+        if may_be_cut and is_long and _choices(stmt) < _MOST_PARTS:
             return self.next_part(stmt, facts)
         return self.inside(stmt, facts)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from tecc.ir.expr import Buffer
+from tecc.ir.expr import Buffer, Var
 from tecc.ir.stmt import Again, Function, Produce, Stmt, block, statements
 from tecc.ir.walk import free_buffers, free_vars
 from tecc.lang.fingerprint import fingerprint
@@ -20,8 +20,10 @@ def share_kernels(function: Function) -> Function:
         if not isinstance(stmt, Produce) or stmt.is_extern:
             return stmt
         buffers = free_buffers(stmt)
-        form = fingerprint([stmt.body], follows_tensors=False)
-        key = form, *free_vars(stmt), *(buffer in aliased for buffer in buffers)
+        sizes = _sizes(stmt, buffers)
+        # The sizes are listed first, so that the form tells which of them is used where.
+        form = fingerprint([*sizes, stmt.body], follows_tensors=False)
+        key = form, *sizes, *(buffer in aliased for buffer in buffers)
         if key in first:
             number, own = first[key]
             return Again(number, tuple(zip(own, buffers, strict=True)))
@@ -29,3 +31,10 @@ def share_kernels(function: Function) -> Function:
         return replace(stmt, number=len(first) - 1)
 
     return replace(function, body=block(map(shared, statements(function.body))))
+
+
+def _sizes(stmt: Stmt, buffers: list[Buffer]) -> list[Var]:
+    """Until the accesses are flat, a size may appear only in the layout of a buffer."""
+    layouts = [size for buffer in buffers for size in (*buffer.shape, *(buffer.strides or ()))]
+    used = {*free_vars(stmt), *(var for size in layouts for var in size.vars)}
+    return sorted(used, key=lambda var: var.serial)

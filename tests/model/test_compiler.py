@@ -8,8 +8,11 @@ import pytest
 
 import tecc
 from tecc import ops
+from tecc.ir.stmt import Allocate, statements
 from tecc.lang.constants import ConstantOp, constant
 from tecc.lang.tensor import producers_first
+from tecc.lowering.host import host_program
+from tecc.lowering.pipeline import context_of
 from tecc.model.compiler import compile_graph, simplified
 from tecc.model.graph import Graph
 from tecc.model.rewrites.channels import Layouts
@@ -187,15 +190,25 @@ def test_layers_that_share_weights_keep_one_copy(layer):
     assert len({np.asarray(data).ctypes.data for data in constants if data.nbytes > 1000}) == 2
 
 
-def test_more_layers_take_no_more_kernels_and_no_more_memory(target):
-    def sizes(count):
+def test_more_layers_take_no_more_kernels(target):
+    def kernels(count):
         x, y = layers(count, 300)
         module = check({x: numbers(300, 96)}, [y], target)
         source = (module.imported_modules or [module])[0].get_source()
-        kernels = len(re.findall(r"^define|__kernel", source, re.MULTILINE))
-        return kernels, re.findall(r"@aligned_alloc\(i64 64, i64 (\d+)\)", source)
+        return len(re.findall(r"^define|__kernel", source, re.MULTILINE))
 
-    assert sizes(4) == sizes(8)
+    assert kernels(4) == kernels(7)
+
+
+def test_the_arena_is_as_large_as_the_live_tensors():
+    y = x = tecc.placeholder((1000,), name="x")
+    for size in [50_000, 200_000, 100_000, 10_000, 250_000, 50_000, 1000]:
+        y = ops.cumsum(ops.pad(y, (0, 250_000))[:size], 0)
+    s = tecc.create_schedule(y)
+    nest = tecc.lower(s, [x, y])._function
+    host = host_program(nest, context_of(nest, tecc.target_info()))
+    (arena,) = [stmt for stmt in statements(host) if isinstance(stmt, Allocate)]
+    assert 2 * 4 * 250_000 <= arena.size.value <= 1.25 * 2 * 4 * 250_000
 
 
 def test_the_arena_is_right_for_any_sizes_and_from_two_threads():

@@ -16,7 +16,8 @@ from tecc.ir.walk import loads_in
 from tecc.schedule.schedule import Schedule
 from tecc.target import Target
 
-_MOST_MEMBERS: Final = 12
+_ENOUGH_MEMBERS, _MOST_MEMBERS = 5, 16
+"""Past the first, a group ends at the next clean cut, so that like layers get like kernels."""
 _MAPPED_BYTES: Final = 16 << 20
 
 
@@ -39,11 +40,13 @@ def fused_groups(
         options = [timed(Group.of(work))]
         if work.stage not in whole and not work.is_step and len(roots) == 1:
             group, cycles = plans[roots.pop()]
-            if not group.root.is_step and len(group.members) < _MOST_MEMBERS:
+            # A producer that both would read has to be stored too.
+            both = group.buffers_read() & {read.buffer for read in work.loads}
+            stored = {work, *(maker[buffer] for buffer in both if buffer in maker)}
+            is_clean_cut = len(stored) == 1 and _is_link(work, group, uses)
+            most = _ENOUGH_MEMBERS if is_clean_cut else _MOST_MEMBERS
+            if not group.root.is_step and len(group.members) < most:
                 joined = timed(group.joined_by(work, uses))
-                # A producer that both would read has to be stored too.
-                both = group.buffers_read() & {read.buffer for read in work.loads}
-                stored = {work, *(maker[buffer] for buffer in both if buffer in maker)}
                 apart = cycles + options[0][1] + sum(_storing_cycles(x, target) for x in stored)
                 # A stage left behind keeps its producers out too, so a near tie goes to fusing.
                 options.insert(joined[1] > 1.03 * apart, joined)
@@ -52,6 +55,12 @@ def fused_groups(
         for read in loads_in(work.body.exprs()):
             reads[read.buffer].append((work, read))
     return [group for group, _ in plans.values()]
+
+
+def _is_link(work: Work, group: Group, uses: list[tuple[Work, Load]]) -> bool:
+    """Whether one stage reads it, and it is no mere summary of a tensor that others read too."""
+    is_small = 8 * work.count(work.data) < group.root.count(group.root.data)
+    return len({reader for reader, _ in uses}) == 1 and not is_small
 
 
 def _storing_cycles(work: Work, target: Target) -> float:

@@ -29,7 +29,14 @@ from tecc.lang import functions as scalar
 from tecc.lang.constants import ConstantOp, constant
 from tecc.lang.evaluate import evaluate
 from tecc.lang.expression import Expression, convert, from_index
-from tecc.lang.tensor import ComputeOp, PlaceholderOp, Tensor, producers_first, tensors_read
+from tecc.lang.tensor import (
+    ComputeOp,
+    PlaceholderOp,
+    Tensor,
+    producers_first,
+    tensors_read,
+    producers_first,
+)
 from tecc.lang.whole.operation import require, stage
 from tecc.lang.whole.sizes import Size, assuming_natural, shape_of, size
 
@@ -73,7 +80,10 @@ def folded(x: Tensor, inputs: Sequence[Tensor]) -> Tensor:
     if is_known(x) or not (all(map(is_known, inputs)) and _is_small(x)):
         return x
     if not any(one in _symbolic for one in inputs):
-        return constant(evaluate(x, {}), x.name)
+        ops = producers_first([x.op])
+        reductions = [op for op in ops if isinstance(op, ComputeOp) and op.reduce_axis]
+        is_long = any(not _is_small(read) for op in reductions for read in op.input_tensors)
+        return x if is_long else constant(evaluate(x, {}), x.name)
     try:
         elements = [assuming_natural(_element(x, index)) for index in np.ndindex(shape_of(x))]
     except _Opaque:

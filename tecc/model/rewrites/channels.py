@@ -67,7 +67,8 @@ class Layouts:
                     return axis
         # A stage that only rearranges a tensor follows that tensor, wherever it came from.
         reads = loads_in(body.values)
-        reads = reads if [*body.values] == reads else [x for x in reads if x.buffer in self.moved]
+        is_view = len(reads) == 1 and reads[0] is body.values[0]
+        reads = [read for read in reads if is_view or read.buffer in self.moved]
         needed = {axis.symbol for axis in op.axis if axis.extent is not ONE}
         for read in (read for read in reads if needed <= read.vars):
             axes = [x for x in op.axis if read.indices and x.symbol in read.indices[-1].vars]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -63,13 +64,13 @@ def fold_scales(op: ComputeOp, readers: Readers) -> Sequence[Tensor] | None:
     value, read = found
     (total,) = tensors_read([read])
     line, product = _line(value, read), weighted_sum(total.op)
-    if not (line and product) or line[0] is const(1, read.dtype):
+    if not (line and product) or line.scale is const(1, read.dtype):
         return None
     # The dimension of the weights that each of this stage's axes runs along, if there is one.
     pairs = zip(op.axis, total.op.axis, strict=True)
     subscripts = product.weight.indices
     along = {x: subscripts.index(y.symbol) for x, y in pairs if y.symbol in subscripts}
-    axes = sorted((axis for axis in along if axis.symbol in line[0].vars), key=along.__getitem__)
+    axes = sorted((axis for axis in along if axis.symbol in line.scale.vars), key=along.__getitem__)
     shape = [1] * len(subscripts)
     for axis in axes:
         shape[along[axis]] = product.values.shape[along[axis]]
@@ -122,26 +123,30 @@ def _with(value: Expr, read: Load, meaning: Expr) -> Expr:
     return load_rewriter(lambda load: meaning if load is read else load)(value)
 
 
-def _line(value: Expr, read: Load) -> tuple[Expr, Expr] | None:
+class _Line(NamedTuple):
+    scale: Expr
+    shift: Expr
+
+
+def _line(value: Expr, read: Load) -> _Line | None:
     """Write `value` as `read * scale + shift`."""
     zero = const(0, value.dtype)
     if value is read:
-        return const(1, value.dtype), zero
+        return _Line(const(1, value.dtype), zero)
     if read not in loads_in([value]):
-        return zero, value
-    if not (
-        isinstance(value, Binary) and (a := _line(value.a, read)) and (b := _line(value.b, read))
-    ):
+        return _Line(zero, value)
+    if not isinstance(value, Binary):
         return None
-    if value.op in (Op.ADD, Op.SUB):
-        scale = a[0] if b[0] is zero else value.with_operands([a[0], b[0]])
-        return b[0] if a[0] is zero and value.op is Op.ADD else scale, value.with_operands(
-            [a[1], b[1]]
-        )
-    if value.op is Op.MUL and a[0] is zero:
+    a, b = _line(value.a, read), _line(value.b, read)
+    if a is None or b is None:
+        return None
+    if value.op in (Op.ADD, Op.MUL) and a.scale is zero:
         a, b = b, a
-    if value.op in (Op.MUL, Op.DIV) and b[0] is zero:
-        return value.with_operands([a[0], b[1]]), value.with_operands([a[1], b[1]])
+    shift = value.with_operands([a.shift, b.shift])
+    if value.op in (Op.ADD, Op.SUB):
+        return _Line(a.scale if b.scale is zero else value.with_operands([a.scale, b.scale]), shift)
+    if value.op in (Op.MUL, Op.DIV) and b.scale is zero:
+        return _Line(value.with_operands([a.scale, b.shift]), shift)
     return None
 
 

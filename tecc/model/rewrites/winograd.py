@@ -7,8 +7,7 @@ not `9 * side^2`. The input and the results go through small transforms, one dim
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from fractions import Fraction
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, Final, NamedTuple
 
@@ -28,7 +27,7 @@ from tecc.model.rewrites.rewriting import Readers
 from tecc.model.rewrites.tying import tied_constant
 
 _WINDOW: Final = 3
-_POINTS: Final = (0, 1, -1, 2, Fraction(-1, 2))
+_POINTS: Final = (0, 1, -1, 2, -0.5)
 """Where the polynomials are sampled, beside infinity. Small numbers keep the rounding small."""
 _SIDES: Final = (2, 4)
 _COST_OF_A_WEIGHT, _COST_OF_A_TEMPORARY = 16, 24
@@ -94,21 +93,32 @@ def _filtered(op: ComputeOp, x: Tensor, weights: Array, side: int) -> Tensor:
         inside = functions.all(i < int(height) + _WINDOW - 1, j < int(width) + _WINDOW - 1)
         return functions.if_then_else(inside, x(n, c, i, j), 0)
 
-    def summed(name: str, shape: Sequence[Any], length: int, term: Any) -> Tensor:
-        k = reduce_axis((0, length), "k")
-        return stage((batch, *shape), lambda *i: reducers.sum(term(k, *i), k), f"{op.name}.{name}")
+    def sum_of(term: Callable[..., Any], length: int, shape: tuple[int, ...]) -> Tensor:
+        k, name = reduce_axis((0, length), "k"), f"{op.name}.{term.__name__}"
+        return stage((batch, *shape), lambda *i: reducers.sum(term(k, *i), k), name)
+
+    # `i, j` count tiles, `a, b` are places in a transformed tile, and `p, q` in one of results.
+    def down(k: Any, n: Any, i: Any, a: Any, column: Any, c: Any) -> Any:
+        return mix(a, k) * d(n, i * side + k, column, c)
+
+    def across(k: Any, n: Any, a: Any, b: Any, i: Any, j: Any, c: Any) -> Any:
+        return mix(b, k) * tall(n, i, a, j * side + k, c)
+
+    def products(c: Any, n: Any, a: Any, b: Any, i: Any, j: Any, o: Any) -> Any:
+        return v(n, a, b, i, j, c) * u(a, b, c, o)
+
+    def up(a: Any, n: Any, i: Any, p: Any, b: Any, j: Any, o: Any) -> Any:
+        return unmix(p, a) * m(n, a, b, i, j, o)
+
+    def back(b: Any, n: Any, i: Any, p: Any, j: Any, q: Any, o: Any) -> Any:
+        return unmix(q, b) * short(n, i, p, b, j, o)
 
     d = stage((batch, (rows - 1) * side + span, wide, inputs), padded, f"{op.name}.padded")
-    tall = summed("down", (rows, span, wide, inputs), span,
-        lambda k, n, i, a, j, c: mix(a, k) * d(n, i * side + k, j, c))  # fmt: skip
-    v = summed("across", (span, span, rows, columns, inputs), span,
-        lambda k, n, a, b, i, j, c: mix(b, k) * tall(n, i, a, j * side + k, c))  # fmt: skip
-    m = summed("products", (span, span, rows, columns, outputs), inputs,
-        lambda k, n, a, b, i, j, o: v(n, a, b, i, j, k) * u(a, b, k, o))  # fmt: skip
-    short = summed("up", (rows, side, span, columns, outputs), span,
-        lambda k, n, i, p, b, j, o: unmix(p, k) * m(n, k, b, i, j, o))  # fmt: skip
-    y = summed("back", (rows, side, columns, side, outputs), span,
-        lambda k, n, i, p, j, q, o: unmix(q, k) * short(n, i, p, k, j, o))  # fmt: skip
+    tall = sum_of(down, span, (rows, span, wide, inputs))
+    v = sum_of(across, span, (span, span, rows, columns, inputs))
+    m = sum_of(products, inputs, (span, span, rows, columns, outputs))
+    short = sum_of(up, span, (rows, side, span, columns, outputs))
+    y = sum_of(back, span, (rows, side, columns, side, outputs))
     return stage(
         op.output(0).shape,
         lambda n, o, i, j: y(n, i // side, i % side, j // side, j % side, o),
