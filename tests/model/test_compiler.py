@@ -207,7 +207,7 @@ def test_the_arena_is_as_large_as_the_live_tensors():
     s = tecc.create_schedule(y)
     nest = tecc.lower(s, [x, y])._function
     host = host_program(nest, context_of(nest, tecc.target_info()))
-    (arena,) = [stmt for stmt in statements(host) if isinstance(stmt, Allocate)]
+    (arena,) = [stmt for stmt in statements(host) if isinstance(stmt, Allocate) and stmt.on_heap]
     assert 2 * 4 * 250_000 <= arena.size.value <= 1.25 * 2 * 4 * 250_000
 
 

@@ -35,7 +35,6 @@ from tecc.lang.tensor import (
     Tensor,
     producers_first,
     tensors_read,
-    producers_first,
 )
 from tecc.lang.whole.operation import require, stage
 from tecc.lang.whole.sizes import Size, assuming_natural, shape_of, size
