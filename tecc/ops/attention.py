@@ -15,7 +15,7 @@ from tecc.lang.whole.layout import reshaped
 from tecc.lang.whole.operation import operation, require, stage
 from tecc.lang.whole.promotion import Operand, float_type, type_of, typed, working_type
 from tecc.lang.whole.sizes import Size, replaced, same, shape_of, size
-from tecc.ops.exponentials import below_peak
+from tecc.ops.exponentials import PEAK, below_peak
 from tecc.ops.reductions import Rows, widened
 
 
@@ -86,7 +86,7 @@ def _attend(
 
     scores = stage(products.shape, score, "attention.scores")
     rows = Rows(shape_of(scores), -1)
-    most = rows.reduce("attention.max", reducers.max, scores)
+    most = rows.reduce("attention.max", PEAK, scores)
     # For a query that sees no key, subtracting minus infinity from itself would give NaN.
     peak = each("attention.peak", lambda x: scalar.if_then_else(x.equal(-math.inf), 0, x), most)
     weights = stage(scores.shape, lambda *i: below_peak(scores(*i), peak(*i[:-1])), "attention.exp")

@@ -2,16 +2,24 @@
 
 from __future__ import annotations
 
-from typing import Any
+import math
+from typing import Any, Final
 
+from tecc.ir.operators import Op
 from tecc.lang import functions as scalar
 from tecc.lang import reducers
+from tecc.lang.expression import constant
 from tecc.lang.tensor import Tensor
 from tecc.lang.whole.broadcasting import as_tensor, each
 from tecc.lang.whole.operation import operation, stage
 from tecc.lang.whole.promotion import Operand, float_type
 from tecc.lang.whole.sizes import shape_of
 from tecc.ops.reductions import Rows, widened
+
+PEAK: Final = reducers.Reducer(
+    lambda a, b: scalar.if_then_else(b > a, b, a), lambda t: constant(-math.inf, t), "max", Op.MAX
+)
+"""A maximum that may skip NaN, in a third of the steps. A NaN still spoils its row, by `exp`."""
 
 
 def _rows(x: Tensor, dim: Any) -> Rows:
@@ -29,7 +37,7 @@ def softmax(input: Operand, dim: Any = -1) -> Tensor:
     """`exp(x) / sum(exp(x))` along a dimension, or over a tuple of them."""
     x, dtype = as_tensor(input), float_type(input)
     rows, item = _rows(x, dim), widened(x, dtype)
-    peak = rows.reduce("softmax.max", reducers.max, item)
+    peak = rows.reduce("softmax.max", PEAK, item)
     weights = stage(x.shape, lambda *i: below_peak(item(*i), peak(*rows.row_of(i))), "softmax.exp")
     total = rows.reduce("softmax.sum", reducers.sum, weights)
     scale = each("softmax.scale", lambda s: 1 / s, total)

@@ -173,3 +173,13 @@ def test_a_range_that_depends_on_an_axis_of_one_element_is_not_packed():
 
     y = tecc.compute((n, n, 1), total)
     assert not run(tecc.auto_schedule(y), {A: numbers(16, 16, 1, 2)}, y).any()
+
+
+def test_a_nan_or_an_infinity_spoils_just_its_own_row_of_a_softmax():
+    x = numbers(6, 100)
+    x[0, 0] = x[1, 50] = x[2, 99] = np.nan
+    x[3, 7], x[4, 7] = np.inf, -np.inf
+    y = ops.softmax(first := like(x))
+    for got in run(tecc.auto_schedule(y), {first: x}, y), tecc.evaluate(y, {first: x}):
+        assert np.isnan(got[:4]).all() and got[4, 7] == 0
+        np.testing.assert_allclose(got[4:].sum(1), 1, 1e-6)

@@ -65,7 +65,7 @@ def build_loops(
             blocks.are_panels_outermost,
         )
         depth_loop = nest.build(target.vector_registers)
-        if group.members and blocks.block:
+        if group.members and cut:
             _prefetch_next_block(nest, group, target)
         if nest.packed and depth_loop is not None:
             pack_operand(schedule, nest, work.stage, depth_loop)
