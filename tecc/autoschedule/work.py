@@ -27,7 +27,7 @@ from tecc.schedule.stage import Stage
 
 ASSUMED_SIZE: Final = 1024
 """Stands in for a size that is not known until the call, unless a tensor would then be huge."""
-_LEAST_ASSUMED, _MOST_ASSUMED_ELEMENTS = 32, 1 << 22
+_LEAST_ASSUMED, _MOST_ASSUMED_ELEMENTS, _LARGE_ITEM = 32, 1 << 22, 1 << 14
 SCATTERED: Final = 1 << 40
 """The stride of a read that has none."""
 
@@ -63,18 +63,30 @@ def estimate(size: Expr, known: Mapping[Var, int] | None = None) -> int:
 
 
 def assumed_sizes(schedule: Schedule) -> dict[Var, int]:
-    """Guess each symbolic size: a batch of images is smaller than a batch of vectors."""
+    """Guess each symbolic size: the side of an image is smaller than the length of a vector."""
+    shapes = list({x.buffer.shape: 0 for stage in schedule.stages for x in stage.tensors()})
+    batches = _batches(shapes)
     guesses: dict[Var, int] = {}
-    shapes = dict.fromkeys(x.buffer.shape for stage in schedule.stages for x in stage.tensors())
     for shape in shapes:
-        symbols, guess = {var for size in shape for var in size.vars}, ASSUMED_SIZE
+        symbols, guess = {x for size in shape for x in size.vars} - batches.keys(), ASSUMED_SIZE
         while symbols and guess > _LEAST_ASSUMED:
-            known = dict.fromkeys(symbols, guess)
+            known = dict.fromkeys(symbols, guess) | batches
             if math.prod(estimate(size, known) for size in shape) <= _MOST_ASSUMED_ELEMENTS:
                 break
             guess //= 2
         guesses.update({var: min(guess, guesses.get(var, guess)) for var in symbols})
-    return guesses
+    return guesses | batches
+
+
+def _batches(shapes: list[tuple[Expr, ...]]) -> dict[Var, int]:
+    """A size that only counts large matrices or images is often 1, so it is planned as that."""
+    later = {var for shape in shapes for size in shape[1:] for var in size.vars}
+    return {
+        shape[0]: 1
+        for shape in shapes
+        if len(shape) > 2 and isinstance(shape[0], Var) and shape[0] not in later
+        if math.prod(map(estimate, shape[1:])) >= _LARGE_ITEM
+    }
 
 
 class Work:

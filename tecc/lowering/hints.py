@@ -20,6 +20,7 @@ from tecc.lowering.unroll import unrolled_size
 
 _CACHE_LINE: Final = 64
 _LONGEST_BURST: Final = 16 * _CACHE_LINE
+_FEW_LINES: Final = 4
 _ROUNDS: Final = 3
 """A prefetch is spread over this many runs of a reduction. A symbolic size may give no more."""
 
@@ -41,8 +42,8 @@ def _at_once(buffer: Buffer, region: Sequence[Span]) -> Stmt:
     lines = [(Var("line", INDEX), span, step) for span, step in zip(region, steps, strict=False)]
     stmt: Stmt = Prefetch(Address(buffer, tuple(x.start + v * step for v, x, step in lines), TRUE))
     for var, span, step in reversed(lines):
-        stmt = For(var, ZERO, ceil_div(span.size, step), stmt)
-    return stmt
+        stmt = For(var, ZERO, simplify(ceil_div(span.size, step)), stmt)
+    return unroll_small_loops(stmt, _FEW_LINES)
 
 
 def _spread(

@@ -74,13 +74,13 @@ def test_prefetch_reaches_the_generated_code(target):
 
 
 def test_prefetch_looks_ahead_by_cache_lines():
-    A = tecc.placeholder((8, 64), name="A")
-    B = tecc.compute((8, 64), lambda i, j: A[i, j] + 1, name="B")
+    A = tecc.placeholder((8, 128), name="A")
+    B = tecc.compute((8, 128), lambda i, j: A[i, j] + 1, name="B")
     s = tecc.create_schedule(B.op)
     s[B].prefetch(A, B.op.axis[0], 1)
     text = str(tecc.lower(s, [A, B]))
-    assert "for line in range(4):" in text
-    assert "prefetch(address(A[i * 64 + line * 16 + 64]))" in text
+    assert "for line in range(8):" in text
+    assert "prefetch(address(A[i * 128 + line * 16 + 128]))" in text
     s[B].prefetch(B, B.op.axis[0], 1)
     with pytest.raises(tecc.ScheduleError, match="does not read 'B'"):
         tecc.lower(s, [A, B])
@@ -104,3 +104,12 @@ def test_an_unknown_pragma_is_refused_and_a_known_one_is_never_dropped():
     stage.pragma(i, "auto_unroll_max_step", 8)
     with pytest.raises(tecc.ScheduleError, match="split would drop this loop"):
         stage.split(i, factor=2)
+
+
+def test_a_long_prefetch_is_spread_over_the_steps_of_a_reduction():
+    A, k = tecc.placeholder((5, 600), name="A"), tecc.reduce_axis((0, 600), "k")
+    B = tecc.compute((5, 7), lambda i, j: tecc.sum(A[i, k] * j, axis=k), name="B")
+    s = tecc.create_schedule(B.op)
+    s[B].prefetch(A, B.op.axis[0], 1)
+    assert "prefetch(address(A[i * 600 + " in str(tecc.lower(s, [A, B])).split("for k in")[1]
+    assert tecc.check(s, [A, B]) == 1

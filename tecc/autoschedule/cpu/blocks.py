@@ -197,7 +197,9 @@ class Planner:
             once += pack_cycles(work, self.tiles[work], self.group.region(work, block))
         # Uneven parts take more code, and leave threads idle.
         each *= 1 + 0.005 * sum(self.sizes[x] % n + n % block[x] > 0 for x, n in task.items())
-        return _ratio(task, block) * each + once
+        # Members compute the whole of a task's last block, even the part that is the next task's.
+        whole = {x: _round_up(n, block[x]) if n < self.sizes[x] else n for x, n in task.items()}
+        return _ratio(whole, block) * each + once
 
 
 def _ratio(whole: Sizes, part: Sizes) -> float:
