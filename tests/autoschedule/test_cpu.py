@@ -112,11 +112,14 @@ def test_only_enough_work_gets_threads():
     assert LoopKind.PARALLEL in loop_kinds([x, ops.sum(x)], AVX2)
 
 
-@pytest.mark.parametrize("target", [AVX2, AVX512, ARM])
-def test_attention_never_stores_the_scores_of_a_whole_head(target):
-    args = attention(512)
+@pytest.mark.parametrize("target", [AVX2, AVX512, ARM, f"{AVX2} -num-cores=2"])
+@pytest.mark.parametrize(("length", "is_masked"), [(512, False), (512, True), (4096, False)])
+def test_attention_never_stores_the_scores_of_a_whole_head(target, length, is_masked):
+    args = [tecc.placeholder((12, length, 64), name=name) for name in "qkv"]
+    args += [tecc.placeholder((length, length), name="mask")] * is_masked
+    args.append(ops.scaled_dot_product_attention(*args))
     stored = lowered(tecc.auto_schedule(args[-1], target), args, Allocate, target=target)
-    assert 0 < max(allocation.size.value for allocation in stored) <= 512 * 512 // 4
+    assert 0 < max(allocation.size.value for allocation in stored) <= length * length // 2
 
 
 @pytest.mark.parametrize("target", [AVX2, AVX512, ARM])

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from typing import Final
+from typing import Final, NamedTuple
 
 from tecc.autoschedule.choices import Choices
 from tecc.autoschedule.cpu.blocks import Planner
 from tecc.autoschedule.cpu.tile import Tile
+from tecc.autoschedule.cpu.tiles import tiles_for
 from tecc.autoschedule.cpu.traffic import transfer_cycles
 from tecc.autoschedule.groups import Group
 from tecc.autoschedule.work import Work, are_constant, needed_whole
@@ -21,40 +22,63 @@ _ENOUGH_MEMBERS, _MOST_MEMBERS = 5, 16
 _MAPPED_BYTES: Final = 16 << 20
 
 
+class _Plan(NamedTuple):
+    group: Group
+    cycles: float
+    tile: Tile
+    """That of the stage which joined last."""
+
+
 def fused_groups(
     schedule: Schedule, works: list[Work], tiles: dict[Work, Tile], target: Target, choices: Choices
 ) -> list[Group]:
-    """Let each stage join the group of its consumers, if that is estimated to be faster."""
+    """Let each stage join the group of its consumers, if that is estimated to be faster.
+
+    A stage that joins may get another entry in `tiles`.
+    """
     whole = needed_whole(schedule) | {work.stage for work in works if are_constant(work.loads)}
     maker = {x.buffer: work for work in works if work.stage not in whole for x in work.outputs}
     reads: defaultdict[Buffer, list[tuple[Work, Load]]] = defaultdict(list)
     root_of: dict[Work, Work] = {}
-    plans: dict[Work, tuple[Group, float]] = {}
+    plans: dict[Work, _Plan] = {}
 
-    def timed(group: Group) -> tuple[Group, float]:
-        return group, Planner(group, tiles, target).best_cycles()
+    def timed(group: Group, work: Work, tile: Tile) -> _Plan:
+        own = {each: tile if each is work else tiles[each] for each in group.windows}
+        return _Plan(group, Planner(group, own, target).best_cycles(), tile)
 
     for number, work in reversed(list(enumerate(works))):
         uses = [use for tensor in work.outputs for use in reads[tensor.buffer]]
         roots = {root_of[reader] for reader, _ in uses}
-        options = [timed(Group.of(work))]
+        options = [timed(Group.of(work), work, tiles[work])]
         if work.stage not in whole and not work.is_step and len(roots) == 1:
-            group, cycles = plans[roots.pop()]
+            group, cycles, _ = plans[roots.pop()]
             # A producer that both would read has to be stored too.
             both = group.buffers_read() & {read.buffer for read in work.loads}
             stored = {work, *(maker[buffer] for buffer in both if buffer in maker)}
             is_clean_cut = len(stored) == 1 and _is_link(work, group, uses)
             most = _ENOUGH_MEMBERS if is_clean_cut else _MOST_MEMBERS
             if not group.root.is_step and len(group.members) < most:
-                joined = timed(group.joined_by(work, uses))
-                apart = cycles + options[0][1] + sum(_storing_cycles(x, target) for x in stored)
+                larger, own = (
+                    group.joined_by(work, uses),
+                    _tiles_as_member(work, tiles[work], target),
+                )
+                joined = min((timed(larger, work, x) for x in own), key=lambda plan: plan.cycles)
+                apart = cycles + options[0].cycles + sum(_storing_cycles(x, target) for x in stored)
                 # A stage left behind keeps its producers out too, so a near tie goes to fusing.
-                options.insert(joined[1] > 1.03 * apart, joined)
-        group, cycles = choices.pick(f"fuse {number}", options)
-        root_of[work], plans[group.root] = group.root, (group, cycles)
+                options.insert(joined.cycles > 1.03 * apart, joined)
+        plan = choices.pick(f"fuse {number}", options)
+        group, tiles[work] = plan.group, plan.tile
+        root_of[work], plans[group.root] = group.root, plan
         for read in loads_in(work.body.exprs()):
             reads[read.buffer].append((work, read))
-    return [group for group, _ in plans.values()]
+    return [plan.group for plan in plans.values()]
+
+
+def _tiles_as_member(work: Work, tile: Tile, target: Target) -> list[Tile]:
+    """Rows that share little may not be worth the coarser cuts that they force on the group."""
+    if not work.reduced or tile.is_packed or tile.rows == 1:
+        return [tile]
+    return [tile, *[x for x in tiles_for(work, target) if x.rows == 1 and not x.is_packed][:1]]
 
 
 def _is_link(work: Work, group: Group, uses: list[tuple[Work, Load]]) -> bool:
