@@ -1,6 +1,6 @@
 """Finds the sentences that mean most nearly the same as a question, with MiniLM.
 
-    pip install 'tecc[onnx]' huggingface_hub tokenizers
+    pip install 'tecc[onnx]' huggingface_hub 'tokenizers<1'
     python similarity.py "How do I get my money back?"
 
 The first run downloads 90 MB and compiles the model. Later ones find both on disk.
