@@ -37,6 +37,6 @@ def schedule_with(outputs: Any, target: str, choices: Choices) -> Schedule:
 
 def schedule_for(outputs: Any, machine: Target, choices: Choices) -> Schedule:
     schedule = Schedule(operations_of(outputs, "auto_schedule"))
-    inline_cheap_stages(schedule)
+    inline_cheap_stages(schedule, machine)
     (schedule_for_gpu if machine.is_gpu else schedule_for_cpu)(schedule, machine, choices)
     return schedule

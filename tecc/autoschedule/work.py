@@ -28,6 +28,8 @@ from tecc.schedule.stage import Stage
 ASSUMED_SIZE: Final = 1024
 """Stands in for a size that is not known until the call, unless a tensor would then be huge."""
 _LEAST_ASSUMED, _MOST_ASSUMED_ELEMENTS, _LARGE_ITEM = 32, 1 << 22, 1 << 14
+STENCIL_ROWS: Final = 6
+"""How many rows of a stencil a CPU computes at once."""
 SCATTERED: Final = 1 << 40
 """The stride of a read that has none."""
 

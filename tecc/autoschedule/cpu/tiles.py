@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Final
 
+from tecc.arith.poly import Poly
 from tecc.autoschedule.cpu.registers import reduction_tiles
 from tecc.autoschedule.cpu.tile import Tile, load_cycles
-from tecc.autoschedule.work import Work
+from tecc.autoschedule.work import STENCIL_ROWS, Work
+from tecc.ir.expr import Expr, Load
+from tecc.ir.walk import substituter
 from tecc.lang.axis import Axis
 from tecc.lowering.shuffles import SHUFFLED_STRIDE
 from tecc.target import Target
@@ -57,12 +60,29 @@ def _map_tiles(work: Work, lanes: int, registers: int) -> list[Tile]:
             cycles = count * (_point_cycles(work, (), lanes) + 5)
             return [Tile(along, min(lanes, 16), 1, axis, rows, cycles=cycles)]
     cycles = _point_cycles(work, along, lanes)
+    for axis in reversed(work.data[: -len(along)]):
+        fresh = _fresh_share(work, axis)
+        if fresh <= 0.5 and work.sizes[axis] >= STENCIL_ROWS:
+            share = fresh + (1 - fresh) / STENCIL_ROWS
+            return [Tile(along, lanes, 1, axis, STENCIL_ROWS, cycles=count * cycles * share)]
     order = (1, 2, 4)
     if work.count(along) >= 8 * lanes:
         # More vectors hide the latency of a long chain, until its values no longer fit.
         is_chain = LONG_CHAIN <= sum(work.costs.values()) <= 2 * registers
         order = (4, 2, 1) if is_chain and work.count(along) >= 32 * lanes else (2, 1, 4)
     return [Tile(along, lanes, vectors, cycles=count * cycles) for vectors in order]
+
+
+def _fresh_share(work: Work, axis: Axis) -> float:
+    """Return the share of a point's reads that the point before it along `axis` has not made."""
+
+    def place(read: Load, indices: Iterable[Expr]) -> tuple[object, ...]:
+        return read.buffer, *(Poly.of(index).expr() for index in indices)
+
+    reads, step = [x for x in work.loads if axis.symbol in x.vars], {axis.symbol: axis.symbol + 1}
+    before = {place(read, read.indices) for read in reads}
+    after = {place(read, map(substituter(step), read.indices)) for read in reads}
+    return len(after - before) / len(after) if after else 1
 
 
 def _vector_axes(work: Work, any_axis: bool) -> Iterator[tuple[Axis, ...]]:
