@@ -50,9 +50,8 @@ def inline_cheap_stages(schedule: Schedule, target: Target) -> None:
         if stage not in whole and not work.reduced and _is_worth_inlining(work, nodes, uses):
             stage.compute_inline()
         else:
-            uses = {
-                (_Reader(work.points, 0, not (work.reduced or target.is_gpu)), tuple(own)): None
-            }
+            unrolls_rows = not (work.reduced or target.is_gpu)
+            uses = {(_Reader(work.points, 0, unrolls_rows), tuple(own)): None}
         for reader, place in uses:
             reader.nodes += nodes
             move = substituter(dict(zip(own, place, strict=True)))

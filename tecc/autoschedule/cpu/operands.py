@@ -43,8 +43,14 @@ def operand_plans(work: Work, tile: Tile, target: Target) -> Iterator[Tile]:
         cycles = copies * math.ceil(size / tile.lanes) / size
         if are_constant(packed) and all(map(work.is_fixed, kept)):
             yield tile._replace(kept=kept, is_packed=True, is_prepacked=True)
-        else:
+        elif work.count(kept) < work.points or not _is_read_in_vectors(work, tile):
             yield tile._replace(kept=kept, is_packed=True, pack_cycles=cycles)
+
+
+def _is_read_in_vectors(work: Work, tile: Tile) -> bool:
+    """If so, an operand that is read only once gains nothing from a copy."""
+    strides = (work.stride(read, tile.along[-1]) for read in work.loads)
+    return max(strides) <= 1
 
 
 def packed_loads(work: Work, axes: frozenset[Axis]) -> list[Load]:

@@ -48,7 +48,10 @@ def reduction_tiles(work: Work, along: tuple[Axis, ...], lanes: int, target: Tar
             for tile in best:
                 copying = work.count(axes) if (axes := awkward_scalars(work, tile, target)) else 0
                 depth = depth_of(work, tile, target)
-                tiles.append(tile._replace(depth=depth, cycles=tile.cycles + copying))
+                unroll = 4 if depth and tile.rows == 1 and not tile.is_packed else 1
+                tiles.append(
+                    tile._replace(depth=depth, unroll=unroll, cycles=tile.cycles + copying)
+                )
     return tiles
 
 
@@ -101,7 +104,11 @@ def _shapes(work: Work, tile: Tile, step: _Step, target: Target) -> Iterator[tup
         is_near = all(work.stride(read, tile.across) <= SHUFFLED_STRIDE for read in work.loads)
         most_rows = min(work.sizes[tile.across], _MOST_ROWS * (1 + is_near))
     most_vectors = math.ceil(work.count(tile.along) / tile.lanes)
-    counts = (1, 2, 4) if tile.along[0].is_reduction else range(1, 9)
+    # Rows that stream in from memory do best when they take short turns.
+    is_streamed = not tile.is_packed and any(
+        is_far_apart(work, x, tile, target) for x in work.loads
+    )
+    counts = (1, 2, 4) if tile.along[0].is_reduction else range(1, 5 if is_streamed else 9)
     heavy = sum(work.costs.values()) + work.merge_cost
     spare = target.vector_registers - 1 - min(heavy - 1, 3)
     for rows in range(1 + (tile.across is not None), most_rows + 1):

@@ -15,7 +15,8 @@ from tecc.lang.axis import Axis
 from tecc.schedule.schedule import Schedule
 from tecc.target import Target
 
-_PAGE: Final = 4096
+_LONG_RUN: Final = 16 << 10
+"""In bytes. Memory is at full speed only for runs this long."""
 _TASKS_PER_CORE: Final = 4
 
 
@@ -56,7 +57,7 @@ def _size_of_partial_results(work: Work, tile: Tile, target: Target) -> int | No
     if tile.along and not tile.along[0].is_reduction:
         # Threads that share out the columns of a narrow array would fight over its cache lines.
         is_for_memory = tile.rows == 1 and not tile.is_packed
-        columns = _PAGE // work.element_bytes if is_for_memory else tile.width
+        columns = _LONG_RUN // work.element_bytes if is_for_memory else tile.width
         tiles /= min(work.count(tile.along), columns)
     if (
         work.is_ragged
