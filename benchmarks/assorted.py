@@ -103,7 +103,7 @@ def problems() -> Iterator[Problem]:
         [(1, 3, 480, 640)],
         lambda f, x: f.interpolate(x, (224, 224), mode="bilinear"),
         _ints("size", 1, 3, 224, 224) + 'y = Resize<mode = "linear">(x0, , , size)',
-    )
+    )._replace(slack=10)  # The peers round each position to float32.
     yield _as_in_torch(
         "group norm with SiLU, 320 x 64 x 64",
         [(1, 320, 64, 64), (320,), (320,)],

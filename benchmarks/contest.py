@@ -50,12 +50,15 @@ class Problem(NamedTuple):
     """How many of the last inputs ONNX Runtime gets as constants."""
     dtype: str = "float32"
     numpy_competes: bool = True
+    slack: float = 1
+    """How many times the usual error a result may have."""
 
 
 class Data(NamedTuple):
     inputs: list[Array]
     output: Array
     expected: Array
+    slack: float
 
     def check(self, result: Array) -> None:
         np.testing.assert_allclose(result, self.expected, equal_nan=False, **self._tolerance())
@@ -65,7 +68,8 @@ class Data(NamedTuple):
         return writes(run, self.output, self.expected, **self._tolerance())
 
     def _tolerance(self) -> dict[str, Any]:
-        return {"rtol": 0, "atol": _TOLERANCES[self.output.dtype.name] * abs(self.expected).max()}
+        share = _TOLERANCES[self.output.dtype.name] * self.slack
+        return {"rtol": 0, "atol": share * abs(self.expected).max()}
 
 
 def _aligned(array: Array) -> Array:
@@ -79,7 +83,7 @@ def _data(problem: Problem) -> Data:
     expected = np.empty(shape)
     problem.numpy(*(x.astype(np.float64) for x in inputs), out=expected)
     output = _aligned(np.empty(shape, problem.dtype))
-    return Data([_aligned(x.astype(problem.dtype)) for x in inputs], output, expected)
+    return Data([_aligned(x.astype(problem.dtype)) for x in inputs], output, expected, problem.slack)
 
 
 def _placeholders(problem: Problem, symbolic: Sequence[tuple[int, int]] = ()) -> list[tecc.Tensor]:

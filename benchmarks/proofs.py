@@ -18,6 +18,11 @@ from tecc.lang import scan
 from tecc.lowering import check_target
 from tecc.schedule import stage
 
+_EXAMPLES: Final = (
+    *("vector_add", "gemm", "blur", "softmax"),
+    *("opencl_gemm", "opencl_convolution", "opencl_softmax", "opencl_scan"),
+)
+"""Those that write their own schedules."""
 PROOFS: Final = (
     (stage, "check_reads"),
     (stage, "check_accesses"),
@@ -28,7 +33,8 @@ PROOFS: Final = (
 
 
 def workloads() -> Iterator[Workload]:
-    for path in sorted((Path(__file__).parents[1] / "examples").glob("*.py")):
+    for name in _EXAMPLES:
+        path = Path(__file__).parents[1] / "examples" / f"{name}.py"
         contestants = {SUBJECT: _part(path, "build"), BASELINE: _part(path, "proofs")}
         yield Workload(f"builds of {path.name}", contestants, _share)
 
