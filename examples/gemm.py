@@ -44,27 +44,30 @@ def tiled(A, B, C):
     """A tile of C stays in registers for the whole sum, so each load feeds several products."""
     s = tecc.create_schedule(C.op)
     (i, j), (k,) = C.op.axis, C.op.reduce_axis
+    # Each strip of 64 columns reads all of A, so it holds several tiles if they are narrow.
+    strip, j = s[C].split(j, factor=64)
     io, jo, ii, ji = s[C].tile(i, j, *register_tile())
-    s[C].reorder(jo, io, k, ii, ji)
+    s[C].reorder(strip, io, jo, k, ii, ji)
     s[C].unroll(ii)
     s[C].vectorize(ji)
     return s
 
 
 def packed(A, B, C):
-    """Each panel of B is first copied to one contiguous block, which then stays in the cache."""
+    """Each strip of B is first copied to contiguous panels, which then stay in the cache."""
     s = tiled(A, B, C)
-    jo = s[C].leaf_iter_vars[0]
+    strip = s[C].leaf_iter_vars[0]
     _, width = register_tile()
     panel = s.cache_read(B, "global", [C])
-    _, _, lane = s[panel].transform_layout(lambda k, j: [j // width, k, j % width])
+    which, row, lane = s[panel].transform_layout(lambda k, j: [j // width, k, j % width])
+    s[panel].reorder(row, which)
     s[panel].vectorize(lane)
-    s[panel].compute_at(s[C], jo)
+    s[panel].compute_at(s[C], strip)
     return s
 
 
 def threaded(A, B, C):
-    """The panels are independent, so the threads share them out."""
+    """The strips are independent, so the threads share them out."""
     s = packed(A, B, C)
     s[C].parallel(s[C].leaf_iter_vars[0])
     return s
