@@ -83,7 +83,9 @@ def _data(problem: Problem) -> Data:
     expected = np.empty(shape)
     problem.numpy(*(x.astype(np.float64) for x in inputs), out=expected)
     output = _aligned(np.empty(shape, problem.dtype))
-    return Data([_aligned(x.astype(problem.dtype)) for x in inputs], output, expected, problem.slack)
+    return Data(
+        [_aligned(x.astype(problem.dtype)) for x in inputs], output, expected, problem.slack
+    )
 
 
 def _placeholders(problem: Problem, symbolic: Sequence[tuple[int, int]] = ()) -> list[tecc.Tensor]:
