@@ -12,8 +12,8 @@ from tecc.ir.dtypes import INDEX, UINT8
 from tecc.ir.expr import ZERO, Buffer, Const, Expr, Var, const
 from tecc.ir.stmt import Allocate, Free, Let, Place, Stmt, block, statements
 from tecc.ir.walk import substituter
+from tecc.runtime.ndarray import CACHE_LINE
 
-_ALIGNMENT: Final = 64
 _TOO_LARGE: Final = 1 << 47
 """In bytes. No allocation this large succeeds, so sizes are cut off here before they are added."""
 _TYPICAL_SIZE: Final = 64
@@ -56,7 +56,7 @@ def in_one_arena(body: Stmt) -> Stmt:
 
 def _tenant(stmt: Allocate, position: int) -> _Tenant:
     size = minimum(maximum(stmt.size, 0) * stmt.buffer.dtype.bytes, _TOO_LARGE)
-    size = _folded((size + (_ALIGNMENT - 1)) & -_ALIGNMENT)
+    size = _folded((size + (CACHE_LINE - 1)) & -CACHE_LINE)
     typical = simplify(substituter({x: const(_TYPICAL_SIZE, x.dtype) for x in size.vars})(size))
     return _Tenant(size, typical.value if isinstance(typical, Const) else 1, position)
 

@@ -17,9 +17,9 @@ from tecc.ir.walk import map_children, map_exprs, substituter, walk
 from tecc.lowering.plan import Loop, Read, Span
 from tecc.lowering.regions import infer_region
 from tecc.lowering.unroll import unrolled_size
+from tecc.runtime.ndarray import CACHE_LINE
 
-_CACHE_LINE: Final = 64
-_LONGEST_BURST: Final = 16 * _CACHE_LINE
+_LONGEST_BURST: Final = 16 * CACHE_LINE
 _FEW_LINES: Final = 4
 _ROUNDS: Final = 3
 """A prefetch is spread over this many runs of a reduction. A symbolic size may give no more."""
@@ -38,7 +38,7 @@ def prefetch(
 
 
 def _at_once(buffer: Buffer, region: Sequence[Span]) -> Stmt:
-    steps = [1] * (len(region) - 1) + [_CACHE_LINE // buffer.dtype.bytes]
+    steps = [1] * (len(region) - 1) + [CACHE_LINE // buffer.dtype.bytes]
     lines = [(Var("line", INDEX), span, step) for span, step in zip(region, steps, strict=False)]
     stmt: Stmt = Prefetch(Address(buffer, tuple(x.start + v * step for v, x, step in lines), TRUE))
     for var, span, step in reversed(lines):
@@ -63,8 +63,8 @@ def _spread(
     share = -(-length // (count.value * rounds))
     offset = (_position(rows) % rounds * count + _position(steps)) * share
     *outer, last = (span.start for span in region)
-    lines = range(0, share, _CACHE_LINE // buffer.dtype.bytes)
-    if len(lines) * _CACHE_LINE > _LONGEST_BURST:
+    lines = range(0, share, CACHE_LINE // buffer.dtype.bytes)
+    if len(lines) * CACHE_LINE > _LONGEST_BURST:
         return None
     addresses = (Address(buffer, (*outer, last + offset + line), TRUE) for line in lines)
     return steps[-1], block(map(Prefetch, addresses))

@@ -8,13 +8,13 @@ from typing import Any, Final
 
 from tecc.errors import ExpressionError
 from tecc.lang.buffers import BufferView
-from tecc.lang.declare import compute
 from tecc.lang.evaluate import Evaluator
 from tecc.lang.expression import Symbolic
 from tecc.lang.functions import Variable, var
-from tecc.lang.tensor import PlaceholderOp, Tensor
+from tecc.lang.tensor import Tensor
 from tecc.lang.whole.broadcasting import as_tensor
 from tecc.model.arguments import Arguments, ArrayForm, Form, ScalarForm, is_array
+from tecc.model.compiler import as_results
 from tecc.model.layouts import declare_input
 from tecc.model.trees import flatten, unflatten
 
@@ -40,11 +40,12 @@ class Trace:
         stored = {size for x in self.inputs if isinstance(x, Tensor) for size in x.buffer.shape}
         self.loose_sizes = [name for name, size in self.sizes.items() if size.symbol not in stored]
         """The names of the sizes that only broadcast dimensions have."""
-        self.outputs: list[Tensor] = []
         self._results: list[Any] = []
         self.tree = flatten(result, self._results)
-        for leaf in self._results:
-            self._return(leaf)
+        if any(map(is_array, self._results)):
+            problem = "the function returns an array that does not come from its arguments"
+            raise ExpressionError(problem, "pass that array as an argument")
+        self.outputs = as_results(as_tensor(x) for x in self._results if isinstance(x, Symbolic))
         if not self.outputs:
             problem = f"the function returns {result!r}, which holds no tensor"
             raise ExpressionError(problem, "return a tensor, or a tuple, list or dict of them")
@@ -61,17 +62,6 @@ class Trace:
         if strided:
             self.binds[stored] = strided
         return seen
-
-    def _return(self, leaf: Any) -> None:
-        if is_array(leaf):
-            problem = "the function returns an array that does not come from its arguments"
-            raise ExpressionError(problem, "pass that array as an argument")
-        if isinstance(leaf, Symbolic):
-            tensor = as_tensor(leaf)
-            # Each result is an array of its own.
-            if isinstance(tensor.op, PlaceholderOp) or any(tensor is x for x in self.outputs):
-                tensor = compute(tensor.shape, tensor.__call__, f"{tensor.name}.copy")
-            self.outputs.append(tensor)
 
     @property
     def params(self) -> list[Tensor | Variable]:

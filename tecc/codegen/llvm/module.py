@@ -19,12 +19,12 @@ from tecc.ir.dtypes import INDEX
 from tecc.ir.expr import Buffer, Const, Var
 from tecc.ir.walk import free_buffers, free_vars
 from tecc.runtime.cpu import constant_symbol, entry_symbol
+from tecc.runtime.ndarray import CACHE_LINE
 from tecc.runtime.pool import PARALLEL_FOR
 from tecc.runtime.signature import OUT_OF_MEMORY
 
 MAX_OPTIMIZED_RUN: Final = 4000
 """In instructions without a store or a branch. Optimizing more than that can take LLVM minutes."""
-_CACHE_LINE: Final = 64
 _LIBC: Final = {
     "aligned_alloc": "declare noalias ptr @aligned_alloc(i64, i64) nounwind",
     "free": "declare void @free(ptr) nounwind",
@@ -206,16 +206,14 @@ class _Function:
         out, buffer = self.out, stmt.buffer
         if not stmt.on_heap and isinstance(stmt.size, Const):
             type_ = f"[{max(stmt.size.value, 1)} x {stored_type_of(buffer.dtype)}]"
-            align = _CACHE_LINE if stmt.size.value > 1 else 8
+            align = CACHE_LINE if stmt.size.value > 1 else 8
             pointer = out.slot(type_, out.names.fresh(buffer.name), align)
             out.emit(f"call void @llvm.lifetime.start.p0(ptr {pointer})")
             self.on_stack.add(buffer)
         else:
             self.module.declarations.update(_LIBC)
-            size = self.exprs.typed(
-                (maximum(stmt.size, 1) * buffer.dtype.bytes + 63) & -_CACHE_LINE
-            )
-            pointer = out.value(f"call ptr @aligned_alloc(i64 {_CACHE_LINE}, {size})")
+            size = self.exprs.typed((maximum(stmt.size, 1) * buffer.dtype.bytes + 63) & -CACHE_LINE)
+            pointer = out.value(f"call ptr @aligned_alloc(i64 {CACHE_LINE}, {size})")
             out.emit(f"store ptr {pointer}, ptr {self.heap_slot(buffer)}")
             self.go_on_if(out.value(f"icmp ne ptr {pointer}, null"), str(OUT_OF_MEMORY))
         self.exprs.pointers[buffer] = pointer
