@@ -6,12 +6,17 @@
 ;
 ; To take a chunk is to decrement a slot's count from above zero. The job cannot end before that
 ; chunk is reported done, so the job's fields are stable from then on, and are read only then.
+;
+; Idle threads of any pool spin for a while, so two pools whose loops alternate take the cores from
+; each other. While @tecc_team_v1 is set, the threads of an OpenMP runtime stand in for the workers.
 
+%team = type { ptr, ptr }                     ; its GOMP_parallel and its omp_get_thread_num
 %job = type { ptr, ptr, i64, i64, i64, i64 }  ; task, closure, start, count, chunks, threads
 %slot = type { i64, [15 x i64] }              ; chunks left, and padding to two cache lines
 
 @tecc_threads_v1 = weak global i64 1, align 64
 @tecc_started_v1 = weak global i64 1          ; the threads that exist, the caller included
+@tecc_team_v1 = weak global ptr null
 @tecc_busy_v1 = weak global i64 0, align 128
 @tecc_job_v1 = weak global %job zeroinitializer, align 128
 @tecc_done_v1 = weak global i64 0, align 128
@@ -36,6 +41,7 @@ declare i32 @sched_yield()
 define weak void @tecc_pool_reset_v1(i64 %threads) {
   store i64 %threads, ptr @tecc_threads_v1
   store i64 1, ptr @tecc_started_v1
+  store ptr null, ptr @tecc_team_v1
   store i64 0, ptr @tecc_busy_v1
   store i64 0, ptr @tecc_sleepers_v1
   store i32 0, ptr @tecc_result_v1
@@ -61,7 +67,6 @@ alone:
   %own_result = call i32 %task(ptr %closure, i64 %start, i64 %stop)
   ret i32 %own_result
 publish:
-  call void @start_workers(i64 %limit)
   %most = mul i64 %limit, 16
   %chunks = call i64 @llvm.smin.i64(i64 %count, i64 %most)
   %job.0 = insertvalue %job poison, ptr %task, 0
@@ -82,8 +87,20 @@ deal:
   %slot = getelementptr %slot, ptr @tecc_slots_v1, i64 %thread
   store atomic i64 %share, ptr %slot release, align 8
   %more = icmp slt i64 %next, %limit
-  br i1 %more, label %deal, label %notify
+  br i1 %more, label %deal, label %choose
+choose:
+  %team = load atomic ptr, ptr @tecc_team_v1 monotonic, align 8
+  %has_team = icmp ne ptr %team, null
+  br i1 %has_team, label %delegate, label %notify
+delegate:
+  %functions = load %team, ptr %team
+  %parallel = extractvalue %team %functions, 0
+  %thread_number = extractvalue %team %functions, 1
+  ; 0 asks for the usual number of threads. With fewer, libgomp would end the spare ones.
+  call void %parallel(ptr @member, ptr %thread_number, i32 0, i32 0)
+  br label %help
 notify:
+  call void @start_workers(i64 %limit)
   ; Either a worker that is going to sleep sees its slot filled, or we see it counted.
   fence seq_cst
   %sleepers = load atomic i64, ptr @tecc_sleepers_v1 monotonic, align 8
@@ -226,6 +243,21 @@ woken:
   atomicrmw sub ptr @tecc_sleepers_v1, i64 1 seq_cst
   call i32 @pthread_mutex_unlock(ptr @tecc_mutex_v1)
   br label %poll
+}
+
+; What each thread of an OpenMP team runs, the caller included.
+define internal void @member(ptr %thread_number) {
+  %number = call i32 %thread_number()
+  %self = zext i32 %number to i64
+  %threads = load i64, ptr @tecc_threads_v1
+  %has_slot = icmp ult i64 %self, %threads
+  br i1 %has_slot, label %report, label %exit
+report:
+  %taken = call i64 @take_chunks(i64 %self)
+  atomicrmw add ptr @tecc_done_v1, i64 %taken release
+  br label %exit
+exit:
+  ret void
 }
 
 ; If a thread cannot be created, the others take its chunks.

@@ -13,6 +13,7 @@ from tecc.runtime import llvm
 
 PARALLEL_FOR: Final = "tecc_parallel_for_v1"
 _RESET: Final = "tecc_pool_reset_v1"
+_TEAM: Final = "tecc_team_v1"
 MAX_THREADS: Final = 256
 _PAUSES: Final = {
     "x86_64": "call void @llvm.x86.sse2.pause()",
@@ -44,10 +45,37 @@ def parallel_for_address() -> int:
         return int(_library()[PARALLEL_FOR])
 
 
+class OpenMPTeam:
+    """Inside `with`, parallel loops run on the OpenMP threads of a library, if it has any.
+
+    The setting is one for the process. Either kind of thread gives the same results, so it does no
+    harm if several Python threads undo it for each other.
+    """
+
+    def __init__(self, library_path: str) -> None:
+        library = ctypes.CDLL(library_path)
+        found = [getattr(library, x, None) for x in ("GOMP_parallel", "omp_get_thread_num")]
+        self._functions = (ctypes.c_void_p * 2)(*(ctypes.cast(x, ctypes.c_void_p) for x in found))
+        self._address = ctypes.addressof(self._functions) if all(self._functions) else None
+        with llvm.lock:
+            self._setting = ctypes.c_void_p.from_address(_library()[_TEAM])
+        # In a child, libgomp would wait for ever for the threads that it had in the parent.
+        os.register_at_fork(after_in_child=self._disband)
+
+    def _disband(self) -> None:
+        self._address = None
+
+    def __enter__(self) -> None:
+        self._setting.value = self._address
+
+    def __exit__(self, *error: object) -> None:
+        self._setting.value = None
+
+
 @cache
 def _library() -> Any:
     threads = thread_count()
-    library = llvm.load_for_host(source(llvm.host()[0]), [PARALLEL_FOR, _RESET], {})
+    library = llvm.load_for_host(source(llvm.host()[0]), [PARALLEL_FOR, _RESET, _TEAM], {})
     reset = ctypes.PYFUNCTYPE(None, ctypes.c_int64)(library[_RESET])
     reset(threads)
     # A child has none of the workers, and its locks may be held by threads that it lacks too.
