@@ -50,7 +50,7 @@ def load_functions(variant: Variant) -> dict[str, Entry]:
     if pool.PARALLEL_FOR.encode() in variant.code:
         imports[pool.PARALLEL_FOR] = pool.parallel_for_address()
     library = llvm.load(variant.code, [entry_symbol(each.name) for each in signatures], imports)
-    return {x.name: _Function(x, library, variant.constants).callable() for x in signatures}
+    return {x.name: CpuFunction(x, library, variant.constants).callable() for x in signatures}
 
 
 def native_address(entry: Entry) -> int | None:
@@ -59,7 +59,13 @@ def native_address(entry: Entry) -> int | None:
     return struct.unpack_from("q", state[0])[0] if isinstance(state, tuple) else None
 
 
-class _Function:
+def function_behind(entry: Any) -> CpuFunction:
+    state = entry.__self__
+    function: CpuFunction = state[1].__self__ if isinstance(state, tuple) else state
+    return function
+
+
+class CpuFunction:
     def __init__(self, signature: Signature, library: Any, constants: object) -> None:
         self.signature = signature
         self.kept_alive = library, constants

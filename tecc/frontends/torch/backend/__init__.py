@@ -1,0 +1,1 @@
+"""The back end for `torch.compile`. `compile.py` lists its steps."""
