@@ -26,6 +26,7 @@ from tecc.lang.whole.arithmetic import (
 )
 from tecc.lang.whole.contraction import matmul
 from tecc.lang.whole.layout import reshape, transpose
+from tecc.lang.whole.slicing import slice_put
 from tecc.ops.activations import (
     elu,
     gelu,
@@ -99,11 +100,13 @@ from tecc.ops.elementwise import (
     trunc,
     where,
 )
+from tecc.ops.encodings import add_relative_positions, relative_positions, timestep_embedding
 from tecc.ops.exponentials import log_softmax, logsumexp, softmax
 from tecc.ops.gathering import embedding, gather, take, take_along_axis
-from tecc.ops.linalg import einsum, linear
+from tecc.ops.linalg import einsum, indexed_linear, linear
 from tecc.ops.normalization import batch_norm, group_norm, instance_norm, layer_norm, rms_norm
 from tecc.ops.padding import pad
+from tecc.ops.patches import im2col, window_partition, window_unpartition
 from tecc.ops.pooling import (
     adaptive_avg_pool1d,
     adaptive_avg_pool2d,
@@ -118,6 +121,7 @@ from tecc.ops.pooling import (
     max_pool2d,
     max_pool3d,
 )
+from tecc.ops.recurrences import rwkv_wkv6, rwkv_wkv7, ssm_scan
 from tecc.ops.reductions import all, any, argmax, argmin, max, mean, min, prod, std, sum, var
 from tecc.ops.resize import interpolate
 from tecc.ops.scattering import index_put, scatter
@@ -147,6 +151,7 @@ __all__ = [
     "adaptive_max_pool2d",
     "adaptive_max_pool3d",
     "add",
+    "add_relative_positions",
     "all",
     "any",
     "arange",
@@ -208,7 +213,9 @@ __all__ = [
     "hardsigmoid",
     "hardswish",
     "hypot",
+    "im2col",
     "index_put",
+    "indexed_linear",
     "instance_norm",
     "interpolate",
     "invert",
@@ -249,6 +256,7 @@ __all__ = [
     "power",
     "prod",
     "reciprocal",
+    "relative_positions",
     "relu",
     "relu6",
     "remainder",
@@ -261,6 +269,8 @@ __all__ = [
     "rope_tables",
     "round",
     "rsqrt",
+    "rwkv_wkv6",
+    "rwkv_wkv7",
     "scaled_dot_product_attention",
     "scatter",
     "selu",
@@ -269,6 +279,7 @@ __all__ = [
     "silu",
     "sin",
     "sinh",
+    "slice_put",
     "softmax",
     "softplus",
     "softsign",
@@ -277,6 +288,7 @@ __all__ = [
     "sqrt",
     "square",
     "squeeze",
+    "ssm_scan",
     "stack",
     "std",
     "subtract",
@@ -287,6 +299,7 @@ __all__ = [
     "tan",
     "tanh",
     "tile",
+    "timestep_embedding",
     "topk",
     "transpose",
     "tril",
@@ -294,4 +307,6 @@ __all__ = [
     "trunc",
     "var",
     "where",
+    "window_partition",
+    "window_unpartition",
 ]

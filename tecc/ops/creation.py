@@ -42,22 +42,22 @@ def arange(start: Any, stop: Any = None, step: Any = 1, dtype: object = None) ->
     return stage((count,), lambda i: (i.cast(own) * step + start).cast(wanted), "arange")
 
 
-def _triangle(name: str, m: Operand, k: Any, keeps: Callable[[Any, Any], Any]) -> Tensor:
+def _triangle(name: str, m: Operand, k: Any, fill: Operand, keeps: Callable[..., Any]) -> Tensor:
     x, offset = as_tensor(m), size(k, "k")
     require(x.ndim >= 2, f"the shape {x.shape} is not that of a matrix", "use 2 dimensions or more")
-    zero = typed(0, type_of(x))
+    other = typed(fill, type_of(x))
     return stage(
-        x.shape, lambda *i: scalar.if_then_else(keeps(i[-1], i[-2] + offset), x(*i), zero), name
+        x.shape, lambda *i: scalar.if_then_else(keeps(i[-1], i[-2] + offset), x(*i), other), name
     )
 
 
 @operation
-def tril(m: Operand, k: Any = 0) -> Tensor:
-    """Zero the elements above diagonal `k` of the last two dimensions."""
-    return _triangle("tril", m, k, lambda column, diagonal: column <= diagonal)
+def tril(m: Operand, k: Any = 0, *, fill: Operand = 0) -> Tensor:
+    """Replace the elements above diagonal `k` of the last two dimensions by `fill`."""
+    return _triangle("tril", m, k, fill, lambda column, diagonal: column <= diagonal)
 
 
 @operation
-def triu(m: Operand, k: Any = 0) -> Tensor:
-    """Zero the elements below diagonal `k` of the last two dimensions."""
-    return _triangle("triu", m, k, lambda column, diagonal: column >= diagonal)
+def triu(m: Operand, k: Any = 0, *, fill: Operand = 0) -> Tensor:
+    """Replace the elements below diagonal `k` of the last two dimensions by `fill`."""
+    return _triangle("triu", m, k, fill, lambda column, diagonal: column >= diagonal)

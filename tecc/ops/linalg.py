@@ -1,4 +1,4 @@
-"""`einsum`, and the products that are special cases of it."""
+"""`einsum`, and the products of layers."""
 
 from __future__ import annotations
 
@@ -6,17 +6,28 @@ import itertools
 import math
 import re
 from collections import Counter
-from collections.abc import Hashable, Sequence
-from typing import Final
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, Final
 
 from tecc.errors import ExpressionError
 from tecc.ir.dtypes import DType
+from tecc.lang import reducers
+from tecc.lang.expression import convert
 from tecc.lang.tensor import Tensor
-from tecc.lang.whole.broadcasting import agreed, as_tensor, converted, each, require_broadcasts
-from tecc.lang.whole.contraction import Term, contract, label_sizes
-from tecc.lang.whole.operation import operation, require
-from tecc.lang.whole.promotion import Operand, result_type
-from tecc.lang.whole.sizes import shape_of
+from tecc.lang.whole.broadcasting import (
+    agreed,
+    as_tensor,
+    broadcast_shape,
+    converted,
+    each,
+    element,
+    require_broadcasts,
+)
+from tecc.lang.whole.contraction import Term, axes_over, contract, label_sizes, reduced
+from tecc.lang.whole.operation import operation, require, stage
+from tecc.lang.whole.promotion import Operand, number_type, result_type, working_type
+from tecc.lang.whole.sizes import Index, Size, shape_of
+from tecc.lang.whole.slicing import positions
 
 _SUBSCRIPTS: Final = re.compile(r"([A-Za-z]*)(\.\.\.)?([A-Za-z]*)")
 _EXAMPLE: Final = 'write them as in "ij,jk->ik" or "...qd,...kd->...qk"'
@@ -112,3 +123,46 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     offset = as_tensor(bias)
     require_broadcasts(offset, shape_of(total), "the bias")
     return each("linear.bias", lambda y, b: (y + b.astype(y.dtype)).cast(dtype), total, offset)
+
+
+@operation
+def indexed_linear(
+    input: Tensor, weight: Tensor, indices: Tensor, bias: Tensor | None = None
+) -> Tensor:
+    """`linear`, in which each row picks one of the weights (experts, outputs, inputs).
+
+    `indices` and the rows of the input, (..., inputs), broadcast. `bias` is (experts, outputs).
+    """
+    x, w, chosen = as_tensor(input), as_tensor(weight), positions(indices)
+    problem = f"an input of shape {x.shape} does not fit a weight of shape {w.shape}"
+    remedy = "give the weight the shape (experts, outputs, inputs), and the input (..., inputs)"
+    require(x.ndim > 0 and w.ndim == 3, problem, remedy)
+    axes = axes_over([agreed([shape_of(x)[-1], shape_of(w)[-1]], problem, remedy)])
+    shape = (*broadcast_shape(shape_of(x)[:-1], shape_of(chosen)), shape_of(w)[1])
+    dtype = number_type(x, w, *[bias] * (bias is not None))
+    working, expert = working_type(dtype), _checked_choice(chosen, shape_of(w)[0])
+
+    def product(*index: Any) -> Any:
+        *row, j = index
+        factors = element(x, [*row, *axes]), w(expert(row), j, *axes)
+        return reduced(reducers.sum, factors[0].cast(working) * factors[1].cast(working), axes)
+
+    total = stage(shape, product, "indexed_linear")
+    if bias is None:
+        return converted(total, dtype)
+    offsets = as_tensor(bias)
+    require_broadcasts(offsets, shape_of(w)[:2], "the bias")
+
+    def biased(*index: Any) -> Any:
+        offset = element(offsets, [expert(index[:-1]), index[-1]])
+        return (total(*index) + offset.cast(working)).cast(dtype)
+
+    return stage(shape, biased, "indexed_linear.bias")
+
+
+def _checked_choice(indices: Tensor, count: Size) -> Callable[[Index], Any]:
+    """Check each index once, in a stage of its own, so that the product's loop has no check."""
+    require(convert(count) > 0, "the weight has no experts", "give it one or more")
+    experts = stage((count,), lambda i: i, "experts")
+    checked = stage(indices.shape, lambda *i: experts(indices(*i)), "indexed_linear.experts")
+    return lambda row: reducers.min(reducers.max(element(checked, row), 0), count - 1)

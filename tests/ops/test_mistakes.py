@@ -49,6 +49,20 @@ MISTAKES = {
     "interpolate: there must be either a size or": lambda: ops.interpolate(IMAGE),
     "the mask has shape (5,)": lambda: ops.scaled_dot_product_attention(A, A, A, V),
     "topk: k is 6, but the dimension has 5": lambda: ops.topk(V, 6),
+    "slice_put: the tensor of values has shape (5,)": lambda: ops.slice_put(A, 0, V),
+    "slice_put: the key holds a tensor": lambda: ops.slice_put(A, BYTES, 0),
+    "slice_put: the key holds None": lambda: ops.slice_put(A, None, 0),
+    "indexed_linear: an input of shape (3, 4)": lambda: ops.indexed_linear(A, A, BYTES),
+    "(3,) and (2,) do not broadcast": lambda: ops.indexed_linear(A, A[None], BYTES),
+    "im2col: the window (6, 6) does not fit": lambda: ops.im2col(IMAGE, 6),
+    "window_partition: window_size is 0": lambda: ops.window_partition(IMAGE, 0),
+    "window_unpartition: there are 6 windows": lambda: ops.window_unpartition(W, (8, 6)),
+    "timestep_embedding: max_period is 0": lambda: ops.timestep_embedding(V, 4, 0),
+    "relative_positions: the table has shape (3, 4)": lambda: ops.relative_positions(A, 3, 3),
+    "the scores (3, 4) do not fit the biases": lambda: ops.add_relative_positions(A, V, V),
+    "ssm_scan: dt has shape (3, 4)": lambda: ops.ssm_scan(IMAGE, A, A, IMAGE, IMAGE),
+    "rwkv_wkv6: the size 'batch' differs among r": lambda: ops.rwkv_wkv6(W, W, W, IMAGE, 0),
+    "rwkv_wkv7: the state has shape (5,)": lambda: ops.rwkv_wkv7(W, W, W, W, W, W, V),
 }
 
 

@@ -7,7 +7,7 @@ import pytest
 import tecc
 from tecc import ops
 from tests.ops.compare import agree, declare, like_numpy
-from tests.support import f32, i32, refused, run
+from tests.support import f32, i32, numbers, refused, run
 
 X = np.arange(120, dtype="float32").reshape(4, 5, 6)
 BOTH = pytest.mark.parametrize("symbolic", [(), (4, 5, 6)], ids=["fixed", "symbolic"])
@@ -132,3 +132,45 @@ def test_empty_tensors():
 
 def test_a_result_is_never_the_argument_itself():
     agree(lambda x: [x.astype("float32"), x.reshape(x.shape)], [X, X], X)
+
+
+def test_a_triangle_with_another_fill(target):
+    x, (i, j) = numbers(2, 3, 5), np.ogrid[:3, :5]
+    expected = [np.where(j <= i + 2, x, -np.inf), np.where(j >= i, x, 7)]
+
+    def both(x):
+        return [ops.tril(x, x.shape[2] - 3, fill=-np.inf), ops.triu(x, fill=7)]
+
+    agree(both, expected, x, symbolic=[5], target=target)
+
+
+KEYS = [np.s_[1:3], np.s_[-1, ::2], np.s_[..., 5:0:-3], np.s_[2, 6], np.s_[3:1], np.s_[:9, -4:]]
+
+
+def put(x, key, values, accumulate):
+    result = x.copy()
+    result[key] = x[key] + values if accumulate else values
+    return result
+
+
+@pytest.mark.parametrize("key", KEYS, ids=str)
+@pytest.mark.parametrize("symbolic", [[], [4, 7]])
+def test_slice_put(key, symbolic):
+    x = numbers(4, 7)
+    values = np.asarray(numbers(*x[key].shape, dtype="int8"))
+
+    def everything(x, values):
+        return [ops.slice_put(x, key, v, more) for v in (values, 2.5) for more in (False, True)]
+
+    expected = [put(x, key, v, more) for v in (values, 2.5) for more in (False, True)]
+    agree(everything, expected, x, values, symbolic=symbolic)
+
+
+def test_slice_put_at_a_symbolic_place(target):
+    x, values = numbers(7, 20), numbers(3, 1)
+
+    def at_the_end(x, values):
+        return ops.slice_put(x, np.s_[x.shape[0] - values.shape[0] :, 1::2], values, True)
+
+    expected = put(x, np.s_[4:, 1::2], values, True)
+    agree(at_the_end, expected, x, values, symbolic=[3, 7], target=target)

@@ -10,8 +10,9 @@ from tecc.lang import functions as scalar
 from tecc.lang import reducers
 from tecc.lang.expression import Expression, convert
 from tecc.lang.tensor import Tensor
-from tecc.lang.whole.broadcasting import as_tensor, broadcast_shape, element
+from tecc.lang.whole.broadcasting import as_tensor, broadcast_shape, element, require_broadcasts
 from tecc.lang.whole.operation import operation, require, stage
+from tecc.lang.whole.promotion import Operand, type_of, typed
 from tecc.lang.whole.sizes import Size, integer, scaled, shape_of, shifted, size
 
 
@@ -56,6 +57,36 @@ def subscript(x: Tensor, key: Any) -> Tensor:
 
     name = "gather" if any(isinstance(pick, Tensor) for pick in picks) else "slice"
     return stage([*shape[:first], *shared, *shape[first:]], source, name)
+
+
+@operation
+def slice_put(input: Tensor, key: Any, values: Operand, accumulate: bool = False) -> Tensor:
+    """Do `x[key] = values`, or with `+=`, to a copy. The key has integers, slices and `...`."""
+    x, entries = as_tensor(input), list(key) if isinstance(key, tuple) else [key]
+    require(all(e is not None for e in entries), "the key holds None", "reshape the values instead")
+    picks = [_pick(*part) for part in zip(_spelled_out(entries, x), shape_of(x), strict=True)]
+    is_plain = not any(isinstance(pick, Tensor) for pick in picks)
+    require(is_plain, "the key holds a tensor", "use tecc.ops.index_put or tecc.ops.scatter")
+    dtype = type_of(x)
+    source = values if isinstance(values, Tensor) else as_tensor(typed(values, dtype))
+    region = tuple(pick.length for pick in picks if isinstance(pick, _Run))
+    require_broadcasts(source, region, "the tensor of values")
+
+    def value(*index: Any) -> Any:
+        tests, at = [], []
+        for i, pick in zip(index, picks, strict=True):
+            if not isinstance(pick, _Run):
+                tests.append(i.equal(pick))
+                continue
+            distance, gap = i - pick.start if pick.step > 0 else pick.start - i, abs(pick.step)
+            at.append(distance // gap)
+            tests += [distance >= 0, at[-1] < pick.length, (distance % gap).equal(0)]
+        old, new = x(*index), element(source, at).cast(dtype)
+        if accumulate:
+            new = old | new if dtype.is_bool else old + new
+        return scalar.if_then_else(scalar.all(*tests), new, old)
+
+    return stage(x.shape, value, "slice_put")
 
 
 def _spelled_out(entries: list[Any], x: Tensor) -> list[Any]:
