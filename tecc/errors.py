@@ -46,7 +46,7 @@ def here(subject: str = "") -> Origin:
     return Origin(subject, frame.f_code.co_filename, frame.f_lineno)
 
 
-class TeccError(Exception):
+class TeccError(RuntimeError):
     """A mistake that the user can mend: what is wrong, where, and the way out."""
 
     def __init__(self, problem: str, remedy: str, origin: Origin | None = None) -> None:

@@ -11,7 +11,7 @@ from tecc.codegen.llvm.module import llvm_module
 from tecc.codegen.opencl.kernels import kernel_info, opencl_source
 from tecc.codegen.signature import signature_of
 from tecc.codegen.stackvm.assembler import assemble
-from tecc.driver.lower import LoweredFunction, first_nest
+from tecc.driver.lower import LoweredFunction, first_nest, llvm_imports
 from tecc.driver.module import Module
 from tecc.driver.targets import variants_of
 from tecc.errors import BuildError
@@ -22,6 +22,7 @@ from tecc.lowering.host import host_program
 from tecc.lowering.pipeline import context_of, run_passes
 from tecc.lowering.sharing import share_kernels
 from tecc.runtime import llvm
+from tecc.runtime.callbacks import is_callback
 from tecc.runtime.image import CpuImage, Image, OpenCLImage, Variant
 from tecc.target import Target
 
@@ -58,18 +59,21 @@ def build_image(
     if isinstance(inputs, LoweredFunction | list | tuple):
         lowered = _lowered(inputs, args)
         _check_outputs([each._nest for each in lowered])
-        images = [_compiled([each._for(cpu) for each in lowered], cpu, ()) for cpu in machines]
+        imports = [text for each in lowered for text in each._imports]
+        images = [_compiled([x._for(cpu) for x in lowered], cpu, (), imports) for cpu in machines]
     else:
         nest = first_nest(inputs, args, name, binds, checks)
         _check_outputs([nest])
-        images = [image_of(nest, machine, ()) for machine in machines]
+        images = [image_of(nest, machine, (), llvm_imports(inputs)) for machine in machines]
     return joined(images)
 
 
-def image_of(nest: Function, machine: Target, constants: Sequence[Array]) -> Image:
+def image_of(
+    nest: Function, machine: Target, constants: Sequence[Array], imports: Sequence[str] = ()
+) -> Image:
     """Compile a first loop nest. The image refers to the arrays, and does not copy them."""
     views = tuple(array.reshape(-1).view(np.uint8).data for array in constants)
-    return _compiled([run_passes(share_kernels(nest), machine)], machine, views)
+    return _compiled([run_passes(share_kernels(nest), machine)], machine, views, imports)
 
 
 def joined(images: Sequence[Image]) -> Image:
@@ -79,12 +83,15 @@ def joined(images: Sequence[Image]) -> Image:
 
 
 def _compiled(
-    functions: Sequence[Function], machine: Target, constants: tuple[memoryview, ...]
+    functions: Sequence[Function],
+    machine: Target,
+    constants: tuple[memoryview, ...],
+    imports: Sequence[str],
 ) -> Image:
     hosts = [host_program(function, context_of(function, machine)) for function in functions]
     if machine.is_gpu:
         return _for_opencl(functions, hosts)._replace(constants=constants)
-    return CpuImage((_for_cpu(functions, hosts, machine)._replace(constants=constants),))
+    return CpuImage((_for_cpu(functions, hosts, machine, imports)._replace(constants=constants),))
 
 
 def _check_outputs(functions: Sequence[Function]) -> None:
@@ -116,18 +123,26 @@ def _lowered(inputs: Any, args: Any) -> Sequence[LoweredFunction]:
     return functions
 
 
-def _for_cpu(functions: Sequence[Function], hosts: Sequence[Stmt], target: Target) -> Variant:
+def _for_cpu(
+    functions: Sequence[Function], hosts: Sequence[Stmt], target: Target, imports: Sequence[str]
+) -> Variant:
     text = llvm_module(
         {function.name: host for function, host in zip(functions, hosts, strict=True)}
     )
     signatures = tuple(map(signature_of, functions, hosts))
     calls = {symbol for function in functions for symbol in extern_symbols(function.body)}
+    if imports:
+        text, calls = llvm.with_imports(text, calls, imports, target)
     code = llvm.emit_object(text, target)
     cpu = target.triple, target.cpu, target.features
     return Variant(*cpu, signatures, tuple(sorted(calls)), code, text)
 
 
 def _for_opencl(functions: Sequence[Function], hosts: Sequence[Stmt]) -> OpenCLImage:
+    for function in functions:
+        if any(map(is_callback, extern_symbols(function.body))):
+            problem = f"'{function.name}' calls Python, which an OpenCL kernel cannot do"
+            raise BuildError(problem, 'build it for "llvm"')
     kernels = [
         list({x.kernel.name: x.kernel for x in walk(host) if isinstance(x, Launch)}.values())
         for host in hosts

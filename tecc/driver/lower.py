@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -18,6 +19,7 @@ from tecc.lang.intrinsics import bound_buffers
 from tecc.lang.tensor import Tensor
 from tecc.lowering.assemble import assemble
 from tecc.lowering.pipeline import run_passes
+from tecc.schedule.broadcast import with_broadcast_reads
 from tecc.schedule.schedule import Schedule
 from tecc.target import Target
 
@@ -25,8 +27,9 @@ from tecc.target import Target
 class LoweredFunction:
     """The loop IR of a schedule. Print it, or pass it to `tecc.build`."""
 
-    def __init__(self, nest: Function, target: Target) -> None:
+    def __init__(self, nest: Function, target: Target, imports: Sequence[str] = ()) -> None:
         self.name = nest.name
+        self._imports = imports
         self._nest = nest
         self._target = target
         self._function = run_passes(nest, target)
@@ -59,9 +62,17 @@ def lower(
     """
     nest = first_nest(sch, args, name, binds, checks)
     if target is not None:
-        return LoweredFunction(nest, target_info(target))
+        return LoweredFunction(nest, target_info(target), llvm_imports(sch))
+    return LoweredFunction(nest, shown_target(nest), llvm_imports(sch))
+
+
+def shown_target(nest: Function) -> Target:
     is_bound = any(isinstance(stmt, For) and stmt.kind in GRID for stmt in walk(nest.body))
-    return LoweredFunction(nest, OPENCL if is_bound else GENERIC_CPU)
+    return OPENCL if is_bound else GENERIC_CPU
+
+
+def llvm_imports(schedule: Schedule) -> list[str]:
+    return [text for stage in schedule.stages for text in stage.llvm_imports]
 
 
 def first_nest(schedule: Any, args: Any, name: Any, binds: Any, checks: bool) -> Function:
@@ -75,6 +86,8 @@ def first_nest(schedule: Any, args: Any, name: Any, binds: Any, checks: bool) ->
     for buffer in layouts.keys() - set(params):
         raise BuildError(f"binds has '{buffer.name}', which is not an argument", "take it out")
     strided = {tensor: layout for tensor, layout in layouts.items() if layout.strides}
+    if stretched := {tensor.buffer for tensor, view in (binds or {}).items() if view.broadcasts}:
+        schedule = with_broadcast_reads(schedule, stretched)
     return assemble(schedule, params, strided, name, checks)
 
 

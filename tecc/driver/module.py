@@ -6,6 +6,7 @@ import os
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import filterfalse
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -13,6 +14,7 @@ import numpy as np
 from tecc.errors import ArgumentError, DeviceError
 from tecc.lang.interpret import c_function
 from tecc.runtime import llvm
+from tecc.runtime.callbacks import is_callback
 from tecc.runtime.cpu import load_functions
 from tecc.runtime.device import Device
 from tecc.runtime.features import lacking
@@ -170,7 +172,7 @@ def _for_cpu(image: CpuImage) -> tuple[dict[str, Entry], Sources]:
         refuse: Entry = partial(_refuse_to_run, reason)
         functions = {signature.name: refuse for signature in variant.signatures}
     else:
-        for symbol in variant.calls:
+        for symbol in filterfalse(is_callback, variant.calls):
             c_function(symbol)  # Fails here, with a reason, and not in the linker.
         functions = load_functions(variant)
     return functions, {

@@ -7,7 +7,7 @@ import os
 import re
 import secrets
 import shutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Final
 
@@ -87,7 +87,12 @@ def save(
 
 
 def read_image(file_name: object) -> Image:
-    """Read a `.tecc` file, or the one that a library embeds. Nothing in it runs."""
+    """Read a `.tecc` file, or the first one that a library embeds. Nothing in it runs."""
+    return next(read_images(file_name))
+
+
+def read_images(file_name: object) -> Iterator[Image]:
+    """A library that was linked from several object files embeds one image for each."""
     path = _path(file_name)
     title = repr(str(path))
     try:
@@ -98,13 +103,15 @@ def read_image(file_name: object) -> Image:
     except OSError as error:
         raise FileError(f"cannot read {title}: {error.strerror}", "check the path") from None
     if not start.startswith(elf.MAGIC):
-        return decode(content, title)
+        yield decode(content, title)
+        return
     if not elf.is_whole(content):
         raise FileError(f"{title} is truncated", "copy it again, or export it again")
-    if not (found := re.search(re.escape(MAGIC), content)):
+    if not re.search(re.escape(MAGIC), content):
         problem = f"{title} holds no tecc module"
         raise FileError(problem, "pass a .so or .tecc file that export_library wrote")
-    return decode(content[found.start() :], title, is_embedded=True)
+    for found in re.finditer(re.escape(MAGIC), content):
+        yield decode(content[found.start() :], title, is_embedded=True)
 
 
 def write_atomically(contents: Mapping[Path, Pieces]) -> None:

@@ -37,6 +37,7 @@ class Axis(Expression):
         self.is_reduction: Final = is_reduction
         self.symbol: Final[Var] = AxisVar(name, INDEX)
         self.var: Final = from_index(self.symbol)
+        vars(self.var)["name"] = name  # Programs print it.
         super().__init__(cast(self.symbol, INT32), self.symbol, is_pure=True)
 
     def __repr__(self) -> str:

@@ -136,7 +136,7 @@ def _check_axes(axes: Sequence[Axis], body: Body, origin: Origin) -> None:
                 )
 
     if reduction := body.reduction:
-        check(*reduction.init, *reduction.combiner.identity)
+        check(*reduction.init, *reduction.combiner.identity, *reduction.combiner.results)
         for axis in reduction.axes:
             check(axis.begin, axis.extent or axis.begin)
             known.add(axis.symbol)

@@ -27,10 +27,39 @@ from tecc.ir.printer import show
 Value: TypeAlias = "Symbolic | bool | int | float | np.generic"
 
 
+_METHOD_OF_UFUNC: Final = {
+    **{"add": "radd", "subtract": "rsub", "multiply": "rmul", "divide": "rtruediv"},
+    **{"floor_divide": "rfloordiv", "remainder": "rmod", "power": "rpow", "matmul": "rmatmul"},
+    **{"bitwise_and": "rand", "bitwise_or": "ror", "bitwise_xor": "rxor"},
+    **{"left_shift": "rlshift", "right_shift": "rrshift", "equal": "eq", "not_equal": "ne"},
+    **{"less": "gt", "less_equal": "ge", "greater": "lt", "greater_equal": "le"},
+}
+"""What Python would call on the right operand of each operator."""
+
+
+class NoTruthValue(ExpressionError, ValueError):
+    """Classic programs catch it as a `ValueError`."""
+
+
 class Symbolic:
     """Anything that stands for a scalar inside a compute body."""
 
-    __array_ufunc__ = None  # Makes `np.float32(2) * x` come here.
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        """NumPy comes here for `np.float32(2) * x`, and for its own functions on `x`."""
+        name, left = f"__{_METHOD_OF_UFUNC.get(ufunc.__name__)}__", inputs[0]
+        if method == "__call__" and not options:
+            if isinstance(left, np.ndarray | np.generic) and hasattr(self, name):
+                result = getattr(self, name)(left if left.ndim else np.asarray(left)[()])
+                return name == "__ne__" if result is NotImplemented else result
+            if all(not isinstance(x, Symbolic) or _is_constant(x) for x in inputs):
+                return ufunc(*(x.value if isinstance(x, Expression) else x for x in inputs))
+        raise ExpressionError(
+            f"np.{ufunc.__name__} needs numbers, and these are not known until the kernel runs",
+            "use tecc's functions on scalars, such as tecc.exp, and tecc.ops on whole tensors",
+        )
+
+    def same_as(self, other: object) -> bool:
+        return self is other
 
     def _expression(self) -> Expression:
         raise ExpressionError(f"{self!r} is not a scalar", "use a scalar expression")
@@ -138,6 +167,8 @@ class Symbolic:
         comparison = operate(op, self, other)
         if self._is_told_apart_from(other):
             comparison.truth = (self is other) == (op is Op.EQ)
+        elif _is_one_size(self, other):
+            comparison.truth = op is Op.EQ
         return comparison
 
     def _is_told_apart_from(self, other: object) -> bool:
@@ -178,12 +209,23 @@ class Symbolic:
             return x.truth
         if isinstance(x.node, Const):
             return bool(x.value)
-        raise ExpressionError(
+        raise NoTruthValue(
             f"'{x}' has no truth value until the kernel runs",
             "write tecc.all(a, b) for 'a and b', tecc.any(a, b) for 'a or b', ~a for 'not a', "
             "tecc.all(0 < i, i < n) for '0 < i < n', tecc.if_then_else(c, x, y) for 'if', "
             "and tecc.max or tecc.min for the built-in ones",
         )
+
+
+def _is_one_size(a: object, b: object) -> bool:
+    """Nodes are interned, so two wrappers may hold one and the same size."""
+    if not (isinstance(a, Expression) and isinstance(b, Expression)):
+        return False
+    return a.is_pure and b.is_pure and a.exact is b.exact
+
+
+def _is_constant(x: Symbolic) -> bool:
+    return isinstance(x, Expression) and isinstance(x.node, Const)
 
 
 def _on_tensors(op: str, *operands: Value) -> Any:

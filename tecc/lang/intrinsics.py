@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import inspect
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tecc.errors import ExpressionError, here
 from tecc.ir.expr import Buffer
 from tecc.ir.stmt import Stmt
-from tecc.ir.walk import buffers_read
+from tecc.ir.walk import buffers_read, map_accesses
 from tecc.lang.buffers import BufferView
 from tecc.lang.extern import check_statement, views
-from tecc.lang.functions import checked_name
+from tecc.lang.functions import Variable, checked_name
 from tecc.lang.ir_builder import as_statement
 from tecc.lang.tensor import ComputeOp, PlaceholderOp, Tensor, operations_of
 
@@ -34,10 +35,12 @@ def decl_tensor_intrin(
     fcompute: Callable[..., Any],
     name: str = "tensor_intrin",
     binds: Mapping[Tensor, BufferView] | None = None,
+    scalar_params: Sequence[Variable] | None = None,
 ) -> TensorIntrin:
     """Declare that `fcompute(ins, outs)` computes `op`, for use with `tensorize`.
 
     It returns one statement, or the triple `(body, reset, update)`. They are taken on trust.
+    `scalar_params` are variables of `op`, which `fcompute` gets as a third list if it takes one.
     """
     origin = here(f"intrinsic '{checked_name(name)}'")
     (op,) = operations_of([op], "decl_tensor_intrin")
@@ -50,11 +53,20 @@ def decl_tensor_intrin(
         t.buffer: declared.get(t.buffer, t.buffer) for t in (*op.input_tensors, *op.outputs)
     }
     ins, outs = ([buffers[t.buffer] for t in side] for side in (op.input_tensors, op.outputs))
-    result = fcompute(*views(ins, outs))
+    scalars = list(scalar_params or ())
+    if not all(isinstance(scalar, Variable) for scalar in scalars):
+        raise ExpressionError("scalar_params must be variables", "list tecc.var only", origin)
+    takes_scalars = scalar_params is not None and len(inspect.signature(fcompute).parameters) > 2
+    result = fcompute(*views(ins, outs), *[scalars] * takes_scalars)
     given = list(result) if isinstance(result, tuple | list) else [result, None, None]
     if len(given) != 3:
         raise ExpressionError(f"it gives {len(given)} statements", "give one or three", origin)
-    stmts = [None if one is None else as_statement(one) for one in given]
+    # The statements may also name the buffers of `binds` themselves.
+    named = {view.buffer: declared[tensor.buffer] for tensor, view in (binds or {}).items()}
+    stmts = [
+        None if one is None else map_accesses(as_statement(one), lambda x, i: (named.get(x, x), i))
+        for one in given
+    ]
     for stmt in filter(None, stmts):
         check_statement(stmt, ins, outs, origin)
     if stmts[1] and not set(buffers_read(stmts[1])).isdisjoint(ins):
@@ -72,6 +84,8 @@ def bound_buffers(binds: Any) -> dict[Buffer, Buffer]:
             raise ExpressionError(
                 "binds is not a map of tensors", "write {A: tecc.decl_buffer(...)}"
             )
+        if view.memory is not view.buffer:
+            raise ExpressionError(f"{view!r} is a view of another buffer", "leave data= out")
         if (view.buffer.shape, view.dtype) != (tensor.buffer.shape, tensor.dtype):
             remedy = "declare it with the tensor's shape and dtype"
             raise ExpressionError(f"{view!r} does not fit {tensor!r}", remedy)

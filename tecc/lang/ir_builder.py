@@ -13,7 +13,9 @@ from tecc.ir.expr import ZERO, Buffer, Cast, Expr, Scope
 from tecc.ir.stmt import (
     GRID,
     NOTHING,
+    THREADS,
     Allocate,
+    Barrier,
     Evaluate,
     For,
     Free,
@@ -42,8 +44,8 @@ _KINDS: Final = {
 class WritableView(BufferView):
     """A buffer whose assignments become statements."""
 
-    def __init__(self, buffer: Buffer, builder: IRBuilder, *, is_input: bool = False) -> None:
-        super().__init__(buffer, is_input=is_input)
+    def __init__(self, view: BufferView, builder: IRBuilder) -> None:
+        vars(self).update(vars(view))
         self._builder = builder
 
     def __setitem__(self, index: Any, value: Value) -> None:
@@ -60,6 +62,8 @@ class _Suite:
     def close(self) -> Stmt:
         frees = [Free(stmt.buffer) for stmt in self.stmts if isinstance(stmt, Allocate)]
         body = block([*self.stmts, *frees])
+        # The threads of a work-group go innermost, since only they share memory.
+        self.threads.sort(key=lambda loop: loop.kind in THREADS)
         for loop in reversed(self.threads):
             body = For(loop.var, loop.start, loop.stop, body, loop.kind, loop.origin)
         return body
@@ -87,21 +91,28 @@ class IRBuilder:
         """Return a view that can be read as `p[i]` and written as `p[i] = x`."""
         if not isinstance(buf, BufferView):
             raise ExpressionError(f"{buf!r} is not a buffer", "pass one of ins or outs")
-        return WritableView(buf.buffer, self, is_input=buf.is_input)
+        return WritableView(buf, self)
 
     def allocate(
         self, dtype: object, shape: Any, name: str = "buf", scope: str = "local"
     ) -> WritableView:
-        """Make a temporary, with undefined contents, that lasts to the end of the current scope."""
+        """Make a temporary, with undefined contents, that lasts to the end of the current scope.
+
+        Each thread has its own, unless the scope is "shared": then each work-group has.
+        """
         origin = here(f"buffer '{checked_name(name)}'")
-        if scope not in ("", "global", "local"):
-            remedy = "use 'local' or 'global'; for shared memory, schedule a tecc.compute"
+        if scope not in ("", "global", "local", "shared"):
+            remedy = "use 'local', 'global' or 'shared'"
             raise ExpressionError(f"the builder has no scope {scope!r}", remedy, origin)
         sizes = [size.as_index() for size in checked_shape(shape, origin)]
         element = FLOAT32 if dtype is None else parse_dtype(dtype)
-        buffer = Buffer(name, element, sizes, Scope.LOCAL)
+        buffer = Buffer(name, element, sizes, Scope.SHARED if scope == "shared" else Scope.LOCAL)
         self.emit(Allocate(buffer, product(sizes), origin))
-        return WritableView(buffer, self)
+        return WritableView(BufferView(buffer), self)
+
+    def barrier(self) -> None:
+        """Wait until every thread of the work-group is here, and its shared writes are visible."""
+        self.emit(Barrier())
 
     def let(self, var_name: str, value: Value) -> Expression:
         """Evaluate `value` here, and return an expression for the result."""

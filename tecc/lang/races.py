@@ -6,7 +6,7 @@ A compute needs no such proof: each iteration of a data loop stores an element o
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from typing import NamedTuple
 
 from tecc.arith import isl
@@ -15,10 +15,11 @@ from tecc.arith.poly import Poly
 from tecc.errors import ScheduleError
 from tecc.ir.build import all_of, equal, flat_offset, negate, unequal
 from tecc.ir.dtypes import INDEX
-from tecc.ir.expr import FALSE, TRUE, Address, Buffer, Load, Var
+from tecc.ir.expr import FALSE, TRUE, Address, Buffer, Load, Scope, Var
 from tecc.ir.printer import show
-from tecc.ir.stmt import Allocate, For, If, LoopKind, Stmt, Store
+from tecc.ir.stmt import THREADS, Allocate, For, If, LoopKind, Stmt, Store
 from tecc.ir.walk import children, loads_in, own_exprs, substituter, walk
+from tecc.lang.barriers import Phases, check_barriers
 from tecc.lang.bounds import Domain, show_at, size_domain
 from tecc.lang.extern import ExternOp
 from tecc.lang.extern_bounds import inside, within
@@ -30,6 +31,7 @@ class _Access(NamedTuple):
     domain: Domain
     loops: tuple[For, ...]
     """The loops around it, inside the one under test."""
+    stmt: Stmt
 
 
 def check_races(op: ExternOp) -> None:
@@ -39,6 +41,7 @@ def check_races(op: ExternOp) -> None:
         for child, known in _parts(stmt, domain):
             visit(child, known)
 
+    check_barriers(op.stmt, op.origin)
     visit(op.stmt, size_domain([*op.outputs, *op.inputs], memory_is_fixed=False))
 
 
@@ -53,25 +56,32 @@ def _accesses(stmt: Stmt, domain: Domain, loops: tuple[For, ...]) -> Iterator[_A
     # What a C function does with a pointer is taken on trust.
     for node in loads_in(own_exprs(stmt)):
         if not isinstance(node, Address):
-            yield _Access(node, False, domain, loops)
+            yield _Access(node, False, domain, loops, stmt)
     if isinstance(stmt, Store):
-        yield _Access(Load(stmt.buffer, stmt.indices, TRUE), True, domain, loops)
+        yield _Access(Load(stmt.buffer, stmt.indices, TRUE), True, domain, loops, stmt)
     for child, known in _parts(stmt, domain):
         yield from _accesses(child, known, (*loops, stmt) if isinstance(stmt, For) else loops)
 
 
 def _check_loop(loop: For, domain: Domain) -> None:
     own = {stmt.buffer for stmt in walk(loop) if isinstance(stmt, Allocate)}
+    if loop.kind in THREADS:
+        own = {buffer for buffer in own if buffer.scope is not Scope.SHARED}
     by_buffer: defaultdict[Buffer, list[_Access]] = defaultdict(list)
     for access in _accesses(loop.body, domain, ()):
         if access.element.buffer not in own:
             by_buffer[access.element.buffer].append(access)
-    for accesses in by_buffer.values():
+    for buffer, accesses in by_buffer.items():
         writes = [access for access in accesses if access.writes]
-        if writes and not _in_separate_slabs(loop, accesses, domain):
-            for write in writes:
-                for other in accesses:
-                    _check_pair(loop, write, other)
+        if not writes or _in_separate_slabs(loop, accesses, domain):
+            continue
+        # A barrier orders only what is done to shared memory.
+        phases = Phases(loop.body) if buffer.scope is Scope.SHARED else None
+        for write in writes:
+            for other in accesses:
+                in_step = phases.loops_in_step(write.stmt, other.stmt) if phases else ()
+                if in_step is not None:
+                    _check_pair(loop, write, other, in_step)
 
 
 def _in_separate_slabs(loop: For, accesses: Sequence[_Access], domain: Domain) -> bool:
@@ -100,8 +110,9 @@ def _in_separate_slabs(loop: For, accesses: Sequence[_Access], domain: Domain) -
     return False
 
 
-def _check_pair(loop: For, write: _Access, other: _Access) -> None:
-    twins = {x.var: Var(x.var.name, INDEX) for x in (loop, *other.loops)}
+def _check_pair(loop: For, write: _Access, other: _Access, in_step: Container[For]) -> None:
+    """Both accesses are in the same iteration of each loop that is `in_step`."""
+    twins = {x.var: Var(x.var.name, INDEX) for x in (loop, *other.loops) if x not in in_step}
     again = substituter(twins)
     mine, theirs = write.element.indices, other.element.indices
     if len(mine) != len(theirs):
@@ -124,9 +135,12 @@ def _check_pair(loop: For, write: _Access, other: _Access) -> None:
         element = show_at(write.element, found.example)
         first, second = found.example[loop.var], found.example[twins[loop.var]]
         problem = f"iteration {first} writes {element}, and iteration {second} {verb} it"
+    remedy = (
+        f"make the loop serial, give each iteration its own row, as in {buffer.name}[i, ...], "
+        "or allocate the temporary inside the loop"
+    )
     raise ScheduleError(
         f"the iterations of this {loop.kind} loop are not independent: {problem}",
-        f"make the loop serial, give each iteration its own row, as in {buffer.name}[i, ...], "
-        "or allocate the temporary inside the loop",
+        "put ib.barrier() between the two" if buffer.scope is Scope.SHARED else remedy,
         loop.origin,
     )

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from functools import cached_property
 from typing import Any
 
 from tecc.arith.poly import Poly
+from tecc.arith.simplify import simplify
 from tecc.errors import ExpressionError, Origin, here
 from tecc.ir.build import all_of, less
 from tecc.ir.expr import Expr, Load
 from tecc.ir.printer import show, show_shape
+from tecc.lang.axis import Axis
 from tecc.lang.bounds import domains, holds_throughout
 from tecc.lang.declare import compute
 from tecc.lang.functions import checked_name
@@ -30,6 +33,12 @@ class ScanOp(Operation):
     @property
     def first_row(self) -> Expr:
         return self.init[0].buffer.shape[0]
+
+    @cached_property
+    def scan_axis(self) -> Axis:
+        """The rows that `update` gives."""
+        steps = simplify(self.output(0).buffer.shape[0] - self.first_row)
+        return Axis(f"{self.name}.idx", steps, self.first_row)
 
     @property
     def input_tensors(self) -> list[Tensor]:

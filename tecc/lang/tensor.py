@@ -174,8 +174,15 @@ class Body(NamedTuple):
         values, reduction = tuple(map(change, self.values)), self.reduction
         if reduction is None:
             return Body(values)
-        setup = change_setup or change
+        setup, combiner = change_setup or change, reduction.combiner
+        parts = (*combiner.results, *combiner.identity)
+        if any(isinstance(var, AxisVar) for part in parts for var in part.vars):
+            results, identity = (
+                tuple(map(setup, x)) for x in (combiner.results, combiner.identity)
+            )
+            combiner = combiner._replace(results=results, identity=identity)
         reduction = reduction._replace(
+            combiner=combiner,
             where=change(reduction.where),
             begins=tuple(map(setup, reduction.begins)),
             extents=tuple(map(setup, reduction.extents)),
@@ -205,6 +212,9 @@ class Operation:
             Tensor(self, f"{self.name}.v{i}" if len(dtypes) > 1 else self.name, dtype, shape, i)
             for i, (dtype, shape) in enumerate(zip(dtypes, shapes, strict=True))
         )
+
+    def same_as(self, other: object) -> bool:
+        return self is other
 
     def output(self, index: int) -> Tensor:
         return self.outputs[index]

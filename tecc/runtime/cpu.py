@@ -16,6 +16,7 @@ import numpy as np
 
 from tecc.ir.dtypes import FLOAT32, FLOAT64, INT64
 from tecc.runtime import builtin, llvm, pool
+from tecc.runtime.callbacks import Callbacks
 from tecc.runtime.dlpack import as_struct, type_code
 from tecc.runtime.image import Variant
 from tecc.runtime.ndarray import NDArray
@@ -47,10 +48,15 @@ def load_functions(variant: Variant) -> dict[str, Entry]:
         constant_symbol(position): np.frombuffer(data, np.uint8).ctypes.data
         for position, data in enumerate(variant.constants)
     }
+    callbacks = Callbacks(variant.calls)
+    imports |= callbacks.addresses
     if pool.PARALLEL_FOR.encode() in variant.code:
         imports[pool.PARALLEL_FOR] = pool.parallel_for_address()
     library = llvm.load(variant.code, [entry_symbol(each.name) for each in signatures], imports)
-    return {x.name: CpuFunction(x, library, variant.constants).callable() for x in signatures}
+    return {
+        x.name: callbacks.around(CpuFunction(x, library, variant.constants).callable())
+        for x in signatures
+    }
 
 
 def native_address(entry: Entry) -> int | None:

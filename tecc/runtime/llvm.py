@@ -100,6 +100,41 @@ def emit_assembly(text: str, target: Target) -> str:
         return str(machine.emit_assembly(_optimized(_parsed([text], machine), machine)))
 
 
+def emit_bitcode(text: str, target: Target) -> bytes:
+    with _generating([(text, target)]) as machine:
+        return bytes(_parsed([text], machine).as_bitcode())
+
+
+def with_imports(
+    text: str, calls: set[str], imports: Sequence[str], target: Target
+) -> tuple[str, set[str]]:
+    """Link a user's LLVM IR into a module, in private. Also return the C functions left to find.
+
+    Of two texts that define one function, the later counts.
+    """
+    with _generating([(text, target)]) as machine:
+        try:
+            module, *others = [_binding().parse_assembly(x) for x in (text, *reversed(imports))]
+            defined: set[str] = set()
+            for other in (module, *others):
+                other.triple, other.data_layout = machine.triple, str(machine.target_data)
+            for other in others:
+                calls = calls | {x.name for x in other.functions if x.is_declaration}
+                for function in (x for x in other.functions if not x.is_declaration):
+                    if function.name in defined:
+                        function.linkage = "internal"
+                    defined.add(function.name)
+                module.link_in(other)
+            for function in (x for x in module.functions if x.name in defined):
+                function.linkage = "internal"
+            module.verify()
+        except RuntimeError as error:
+            reason = " ".join(str(error).splitlines()[:2])
+            problem = f"the text of import_llvm cannot be used: {reason}"
+            raise BuildError(problem, "pass a whole module of LLVM IR") from None
+        return str(module), {x for x in calls - defined if not x.startswith("llvm.")}
+
+
 def emit_linked(parts: Sequence[tuple[str, Target]], private: Sequence[str]) -> bytes:
     """Make one object file of several texts, each compiled for its own CPU of one architecture.
 

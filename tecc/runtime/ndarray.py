@@ -54,6 +54,13 @@ class NDArray(HostHolder):
     def dtype(self) -> str:
         return str(self._dtype)
 
+    @property
+    def ctx(self) -> Device:
+        """Classic TVM's earlier name for `device`."""
+        return self.device
+
+    context = ctx
+
     def __repr__(self) -> str:
         return f"<tecc.nd.NDArray shape={self.shape}, {self.device}>\n{self.numpy()!r}"
 

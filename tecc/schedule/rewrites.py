@@ -85,9 +85,11 @@ def factor_reduction(stage: Stage, axis: Axis, position: int) -> ComputeOp:
     spans = zip(reduction.axes, reduction.begins, strict=True)
     move = substituter({**renamed, **{k.symbol: rename(begin + values[k]) for k, begin in spans}})
     inside, where = rename(all_of(guard.condition for guard in guards)), move(reduction.where)
-    partial = _over(reduction, rest)._replace(
+    own_reduction = Body(items, reduction).map(rename).reduction
+    assert own_reduction is not None
+    partial = _over(own_reduction, rest)._replace(
         where=select(inside, where, 0) if where.reads else both(inside, where),
-        init=reduction.combiner.identity,
+        init=own_reduction.combiner.identity,
     )
     factored = derived_op(f"{op.name}.rf", op.origin, own, Body(tuple(map(move, items)), partial))
 
@@ -95,8 +97,9 @@ def factor_reduction(stage: Stage, axis: Axis, position: int) -> ComputeOp:
     across = Axis(f"{axis.name}.v", count, is_reduction=True)
     indices = _symbols([*axes[:position], across, *axes[position:]])
     rename = substituter(dict(zip(_symbols(op.axis), _symbols(axes), strict=True)))
-    init = tuple(map(rename, reduction.init))
-    total = _over(reduction, [across])._replace(where=TRUE, init=init, fuses_product=False)
+    final = Body(items, reduction).map(rename).reduction
+    assert final is not None
+    total = _over(final, [across])._replace(where=TRUE, fuses_product=False)
     stage.redefine(Body(tuple(load(t.buffer, *indices) for t in factored.outputs), total), axes)
     return factored
 

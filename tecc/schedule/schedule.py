@@ -25,10 +25,12 @@ def create_schedule(ops: Any) -> Schedule:
 class Schedule:
     """Says how to compute `outputs`. Look a stage up as `s[C]` or `s[C.op]`."""
 
+    _stage_type = Stage
+
     def __init__(self, outputs: list[Operation]) -> None:
         self.outputs = outputs
         self._steps: list[Step] = []
-        self.stages = [Stage(op, self._steps) for op in producers_first(outputs)]
+        self.stages = [self._stage_type(op, self._steps) for op in producers_first(outputs)]
         """Producers come before their consumers."""
         self._stage_of = {tensor: stage for stage in self.stages for tensor in stage.tensors()}
         for op in outputs:
@@ -125,7 +127,7 @@ class Schedule:
         return factored.outputs if factored.num_outputs > 1 else factored.output(0)
 
     def _insert(self, op: ComputeOp, position: int, scope: Scope | None) -> None:
-        stage = Stage(op, self._steps, is_checked=True)
+        stage = self._stage_type(op, self._steps, is_checked=True)
         stage.scope = scope
         self.stages.insert(position, stage)
         self._stage_of.update(dict.fromkeys(op.outputs, stage))

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Container, Sequence
+from pathlib import Path
+from typing import Any, Final, NamedTuple
 
 import numpy as np
 
 from tecc.errors import Origin, ScheduleError, here
 from tecc.ir.expr import ZERO, Const, Expr, Scope, const
 from tecc.ir.stmt import BLOCKS, Assert, LoopKind, Stmt
+from tecc.ir.walk import Rule
 from tecc.lang.axis import Axis, AxisVar
 from tecc.lang.bounds import check_reads
 from tecc.lang.expression import Expression, Value, as_condition, convert
@@ -17,11 +19,19 @@ from tecc.lang.extern_bounds import check_accesses
 from tecc.lang.intrinsics import TensorIntrin
 from tecc.lang.multiply_add import fuse_multiply_adds
 from tecc.lang.races import check_races
+from tecc.lang.scan import ScanOp
 from tecc.lang.tensor import Body, ComputeOp, Operation, Tensor
 from tecc.lang.threads import ThreadAxis
 from tecc.schedule.layout import View, relaid
 from tecc.schedule.relations import Fuse, Relation, Split, Unit
 from tecc.schedule.steps import Step, recorded
+
+_HEIRS: Final[dict[LoopKind, slice]] = {
+    LoopKind.PARALLEL: slice(0, 1),
+    LoopKind.VECTORIZED: slice(1, 2),
+    LoopKind.UNROLLED: slice(0, 2),
+}
+"""Which of `(outer, inner)` take over the mark of a loop that is split."""
 
 
 class Mark(NamedTuple):
@@ -63,10 +73,13 @@ class Stage:
         """In the step of a scan, the rows before this one are never computed."""
         self.is_scan_part = False
         self.requirements: list[Assert] = []
+        self.llvm_imports: list[str] = []
+        """Texts of LLVM IR that define C functions for it to call."""
         self.versions: list[Operation] = []
         """The operation as it was each time that the loops started afresh."""
         self._checked_statement: Stmt | None = None
         self._steps = steps
+        self._starts_checked = is_checked
         self._checked_body = op.definition if is_checked and isinstance(op, ComputeOp) else None
         self._start_over(op)
 
@@ -117,6 +130,15 @@ class Stage:
             self._start_over(op)
             self.alignments = {x: rule for x, rule in zip(axes, alignments, strict=True) if rule}
 
+    def change_reads(self, change: Rule) -> None:
+        """Change what the user wrote, so that the reads are checked in their new form."""
+        old = self.op
+        self.op = ComputeOp(old.name, old.origin, old.axis, old.definition.map(change), old.tag)
+        self.op.outputs, self.op.requirements = old.outputs, old.requirements
+        # What a primitive has written was checked already, as the stage that it came from.
+        is_as_declared = old is self.versions[0] and not self._starts_checked
+        self._checked_body = None if is_as_declared else self.op.definition
+
     def unscheduled(self) -> Stage:
         """Return a stage that computes the same tensors with the default loops."""
         stage = Stage(self.op, [])
@@ -150,6 +172,16 @@ class Stage:
                 problem = f"{primitive} would drop this loop, which is already marked {request}"
                 raise self.error(problem, f"call {primitive} first, then mark the new loops", axis)
 
+    def _require_carried(
+        self, primitive: str, axes: Sequence[Axis], kinds: Container[LoopKind]
+    ) -> None:
+        """Refuse to replace a loop with a request on it that the new loops cannot take over."""
+        tensorized = self.tensorization[0] if self.tensorization else None
+        for axis in axes:
+            is_lost = axis in self.marks and self.marks[axis].kind not in kinds
+            if is_lost or axis is tensorized or axis in self.prefetches:
+                self.require_no_marks(primitive, [axis])
+
     def require_unscheduled(self, reason: str) -> None:
         for axis in self.leaves:
             if request := self._request_on(axis):
@@ -164,6 +196,9 @@ class Stage:
         for position, leaf in enumerate(self.leaves):
             if leaf is axis:
                 return position
+        if isinstance(self.op, ScanOp):
+            remedy = "schedule the stages of its init and its update"
+            raise self.error("the steps of a scan run in order, in a loop that is fixed", remedy)
         self.require_compute("changing a loop")
         is_spent = any(axis is part for relation in self.relations for part in relation)
         reason = "has been split or fused" if is_spent else "is not a loop of this stage"
@@ -191,7 +226,7 @@ class Stage:
 
     def _split_size(self, parent: Axis, given: Any) -> Expr:
         self.position(parent)
-        self.require_no_marks("split", [parent])
+        self._require_carried("split", [parent], _HEIRS)
         if isinstance(given, int | np.integer | Expression) and not isinstance(given, bool):
             size = convert(given).as_index()
             if isinstance(size, Const):
@@ -209,6 +244,10 @@ class Stage:
         at = self.position(parent)
         self.leaves[at : at + 1] = outer, inner
         self.relations.append(Split(parent, outer, inner, size, fixes_inner))
+        if mark := self.marks.pop(parent, None):
+            self.marks |= dict.fromkeys([outer, inner][_HEIRS[mark.kind]], mark)
+        if parent in self.unroll_limits:
+            self.unroll_limits[outer] = self.unroll_limits.pop(parent)
         return outer, inner
 
     @recorded
@@ -227,13 +266,22 @@ class Stage:
             raise self.error(problem, "reorder them first")
         if len({axis.is_reduction for axis in axes}) > 1:
             raise self.error("cannot fuse data and reduction axes", "fuse each kind by itself")
-        self.require_no_marks("fuse", axes if rest else [])
+        marks = [self.marks[axis] for axis in axes if axis in self.marks]
+        kinds = {mark.kind for mark in marks}
+        # The other loops may be too long to unroll.
+        agree = len(kinds) == 1 and (len(marks) == len(axes) or LoopKind.UNROLLED not in kinds)
+        self._require_carried("fuse", axes if rest else [], _HEIRS if agree else ())
         for inner in rest:
             outer = fused
             name = f"{outer.name.removesuffix('.fused')}.{inner.name}.fused"
             fused = Axis(name, None, is_reduction=inner.is_reduction)
             self.relations.append(Fuse(outer, inner, fused))
         self.leaves[span] = [fused]
+        for axis in axes:
+            if axis in self.marks:
+                self.marks[fused] = self.marks.pop(axis)
+            if axis in self.unroll_limits:
+                self.unroll_limits[fused] = self.unroll_limits.pop(axis)
         return fused
 
     @recorded
@@ -295,12 +343,21 @@ class Stage:
     @recorded
     def compute_at(self, parent: Stage, scope: Axis) -> None:
         """Compute, at the top of each iteration of `scope`, the part that this iteration needs."""
+        if self._is_in_step_of(parent, scope):
+            self.is_inlined, self.attachment = False, None
+            return
         self._require_movable("compute_at")
         if not isinstance(parent, Stage) or parent._steps is not self._steps or parent is self:
             remedy = "pass the stage of a consumer in this schedule, such as s[C]"
             raise self.error(f"cannot compute at {parent!r}", remedy)
         parent.position(scope)
         self.is_inlined, self.attachment = False, Attachment(parent, scope, self.origin())
+
+    def _is_in_step_of(self, parent: Any, scope: Axis) -> bool:
+        """The stages of a scan's step run once for each row, unless they are moved further in."""
+        scan = parent.op if isinstance(parent, Stage) else None
+        is_time = isinstance(scan, ScanOp) and scope is scan.scan_axis
+        return is_time and self.versions[0] in parent.op.step
 
     @recorded
     def compute_inline(self) -> None:
@@ -376,9 +433,22 @@ class Stage:
             self._mark(var, kinds[pragma_type])
         elif pragma_type == "auto_unroll_max_step":
             self.unroll_limits[var] = self._number(pragma_type, pragma_value, 0)
+        elif pragma_type == "import_llvm":
+            self.llvm_imports.append(self._llvm_text(pragma_value))
         elif pragma_type != "unroll_explicit":  # Unrolling is always explicit.
-            remedy = "use 'auto_unroll_max_step', 'unroll_explicit', 'unroll' or 'vectorize'"
+            remedy = "use 'auto_unroll_max_step', 'import_llvm', 'unroll' or 'vectorize'"
             raise self.error(f"there is no pragma {pragma_type!r}", remedy, var)
+
+    def _llvm_text(self, given: Any) -> str:
+        remedy = "pass LLVM IR as text, or the path of a .ll file"
+        if not isinstance(given, str | Path):
+            raise self.error(f"cannot import {given!r}", remedy)
+        if isinstance(given, str) and ("\n" in given or not given.endswith(".ll")):
+            return given
+        try:
+            return Path(given).read_text(encoding="utf-8", errors="replace")
+        except OSError as error:
+            raise self.error(f"cannot read {str(given)!r}: {error.strerror}", remedy) from None
 
     @recorded
     def tensorize(self, var: Axis, tensor_intrin: TensorIntrin) -> None:

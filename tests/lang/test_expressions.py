@@ -1,5 +1,6 @@
 """Promotion, truth values, and the mistakes that a declaration can hold."""
 
+import numpy as np
 import pytest
 
 import tecc
@@ -51,3 +52,13 @@ def test_evaluate_checks_its_inputs():
         tecc.evaluate(B, {})
     with refused(tecc.ArgumentError, "'A' should have shape", "(1, 1)"):
         tecc.evaluate(B, {A: f32([[1]])})
+
+
+def test_numpy_scalars_are_operands_but_its_functions_are_refused():
+    A = tecc.placeholder((9,))
+    x = A[0]
+    assert repr(np.float32(2) - x) == repr(2.0 - x) and repr(np.float32(2) < x) == repr(x > 2.0)
+    assert (np.float64(2) * A).dtype == "float64" and np.sqrt(A.shape[0]) == 3
+    for operand in (x, A):
+        with refused(tecc.ExpressionError, "np.exp needs numbers", "tecc.exp"):
+            np.exp(operand)

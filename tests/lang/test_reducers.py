@@ -1,6 +1,7 @@
 """Reducers of the user's own, `where`, `init`, and ranges that depend on an axis."""
 
 import numpy as np
+import pytest
 
 import tecc
 from tests.support import check, like, numbers, run
@@ -33,3 +34,19 @@ def test_a_range_may_depend_on_an_axis(target):
 
     S = tecc.compute((12,), prefix)
     check(S, {A: a}, S, [0, *a[0].cumsum()], target)
+
+
+@pytest.mark.parametrize("primitive", ["none", "cache_write", "rfactor"])
+def test_a_reducer_may_use_the_axes_of_its_compute(primitive):
+    A, k = tecc.placeholder((6,), "int32"), tecc.reduce_axis((0, 6))
+
+    def sum_modulo(i):
+        return tecc.comm_reducer(lambda x, y: (x + y) % (i + 2), lambda _: i * 0)(A[k], k)
+
+    B = tecc.compute((4,), sum_modulo)
+    s = tecc.create_schedule(B)
+    if primitive == "cache_write":
+        s.cache_write(B, "local")
+    if primitive == "rfactor":
+        s.rfactor(B, s[B].split(k, 2)[1])
+    check(s, {A: np.arange(6, dtype="int32") + 2}, B, [27 % 2, 27 % 3, 27 % 4, 27 % 5])

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import tecc
+from tests.support import check, refused
 
 TARGETS = ["llvm", "opencl"]
 
@@ -109,3 +110,19 @@ def test_a_scan_cannot_be_shorter_than_its_init():
     f = tecc.build(tecc.create_schedule(S.op), [X, S])
     with pytest.raises(tecc.TeccError, match="fewer rows than its init"):
         f(np.zeros((0, 3), "float32"), np.zeros((0, 3), "float32"))
+
+
+def test_a_step_can_be_put_at_the_time_axis_which_itself_is_fixed():
+    state = tecc.placeholder((4,), "int32")
+    twice = tecc.compute((4,), lambda t: state[t - 1] * 2)
+    powers = tecc.scan(
+        tecc.compute((1,), lambda _: 1), tecc.compute((4,), lambda t: twice[t] + 1), state
+    )
+    s, time = tecc.create_schedule(powers), powers.op.scan_axis
+    assert (time.dom.min.value, time.dom.extent.value) == (1, 3)
+    s[twice].compute_inline()
+    s[twice].compute_at(s[powers], time)
+    assert not s[twice].is_inlined
+    check(s, {}, powers, [1, 3, 7, 15])
+    with refused(tecc.ScheduleError, "the steps of a scan run in order"):
+        s[powers].parallel(time)

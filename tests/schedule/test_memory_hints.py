@@ -102,8 +102,8 @@ def test_an_unknown_pragma_is_refused_and_a_known_one_is_never_dropped():
     with pytest.raises(tecc.ScheduleError, match="no pragma 'fast'"):
         stage.pragma(i, "fast")
     stage.pragma(i, "auto_unroll_max_step", 8)
-    with pytest.raises(tecc.ScheduleError, match="split would drop this loop"):
-        stage.split(i, factor=2)
+    outer, _ = stage.split(i, factor=2)
+    assert stage.unroll_limits == {outer: 8}
 
 
 def test_a_long_prefetch_is_spread_over_the_steps_of_a_reduction():

@@ -65,3 +65,30 @@ def test_a_mistake_is_refused_at_its_line(primitive):
     mistake, *phrases = MISTAKES[primitive]
     with refused(tecc.ScheduleError, *phrases, line=f".{primitive}("):
         mistake(tecc.create_schedule(C.op))
+
+
+def test_marks_pass_to_the_loops_that_replace_theirs():
+    X = tecc.placeholder((5, 6, 7))
+    Y = tecc.compute(X.shape, lambda i, j, k: X[i, j, k] + 1)
+    s, (i, j, k) = tecc.create_schedule(Y), Y.op.axis
+    stage = s[Y]
+    stage.parallel(i), stage.unroll(j), stage.vectorize(k)
+    io, ii = stage.split(i, 2)
+    jo, ji = stage.split(j, 4)
+    ko, ki = stage.split(k, 4)
+    kinds = [(axis, str(mark.kind)) for axis, mark in stage.marks.items()]
+    assert kinds == [(io, "parallel"), (jo, "unrolled"), (ji, "unrolled"), (ki, "vectorized")]
+    for pair in ((ii, jo), (ji, ko)):
+        with pytest.raises(tecc.ScheduleError, match="fuse would drop this loop"):
+            stage.fuse(*pair)
+    fused = [stage.fuse(*pair) for pair in ((io, ii), (jo, ji), (ko, ki))]
+    assert [stage.marks[axis].kind for axis in fused] == ["parallel", "unrolled", "vectorized"]
+    assert tecc.check(s, [X, Y]) == 1
+
+
+def test_a_bound_loop_cannot_be_split():
+    Y = tecc.compute((8,), lambda i: i)
+    stage = tecc.create_schedule(Y)[Y]
+    stage.bind(Y.op.axis[0], tecc.thread_axis("blockIdx.x"))
+    with pytest.raises(tecc.ScheduleError, match="split would drop this loop"):
+        stage.split(Y.op.axis[0], 2)
