@@ -101,10 +101,12 @@ call_pure_extern = call_extern
 # Each of these loads from its module on first use, which keeps `import tecc` quick.
 _ON_FIRST_USE: dict[str, str] = {
     "auto_schedule": "autoschedule.auto",
+    "compat": "compat",
     "compile_model": "frontends.onnx.compile",
     "jit": "model.jit",
     "load_module": "driver.load",
     "ops": "ops",
+    "te": "te",
     "tune": "autoschedule.tuning.tune",
 }
 
@@ -154,6 +156,7 @@ __all__ = [
     "check",
     "clz",
     "comm_reducer",
+    "compat",
     "compile_model",
     "compute",
     "const",
@@ -218,6 +221,7 @@ __all__ = [
     "tan",
     "tanh",
     "target_info",
+    "te",
     "thread_axis",
     "trunc",
     "truncdiv",

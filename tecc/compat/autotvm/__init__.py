@@ -1,0 +1,1 @@
+"""autotvm's templates, on the trials and the search of `tecc.tune`."""
