@@ -84,6 +84,10 @@ def _binary(op: Op, a: Interval, b: Interval) -> Interval:
             return 0, min(max(b[1] - 1, 0), a[1] if a[0] >= 0 else math.inf)
         case Op.AND if a[0] >= 0 or b[0] >= 0:
             return 0, min(high for low, high in (a, b) if low >= 0)
+        case Op.OR | Op.XOR if a[0] >= 0 and b[0] >= 0 and max(a[1], b[1]) < math.inf:
+            return 0, (1 << max(a[1], b[1]).bit_length()) - 1
+        case Op.SHL if b[0] == b[1] and 0 <= b[0] < 64:
+            return multiply(a, (1 << b[0], 1 << b[0]))
         case Op.SHR if b[0] == b[1] and 0 <= b[0] < 64:
             return _floor_divide(a[0], 1 << b[0]), _floor_divide(a[1], 1 << b[0])
     return EVERYTHING

@@ -13,13 +13,29 @@ from tecc.arith.poly import Poly
 from tecc.arith.simplify import simplified_poly, simplify
 from tecc.ir.build import flat_offset
 from tecc.ir.dtypes import INDEX
-from tecc.ir.expr import ONE, ZERO, Address, Binary, Call, Const, Expr, ExternCall, Load, Var, const
+from tecc.ir.expr import (
+    ONE,
+    TRUE,
+    ZERO,
+    Address,
+    Binary,
+    Call,
+    Cast,
+    Const,
+    Expr,
+    ExternCall,
+    Load,
+    Var,
+    const,
+)
 from tecc.ir.operators import Op
 from tecc.ir.walk import loads_in, postorder, substituter
 from tecc.lang.axis import Axis, AxisVar
 from tecc.lang.constants import value_of
 from tecc.lang.scan import ScanOp
 from tecc.lang.tensor import Body, ComputeOp, Tensor
+from tecc.lowering.dots.products import narrow_product
+from tecc.lowering.shuffles import SHUFFLED_STRIDE
 from tecc.schedule.inline import Inliner
 from tecc.schedule.packing import axes_in, without_unit_axes
 from tecc.schedule.schedule import Schedule
@@ -32,6 +48,8 @@ STENCIL_ROWS: Final = 6
 """How many rows of a stencil a CPU computes at once."""
 SCATTERED: Final = 1 << 40
 """The stride of a read that has none."""
+
+_START, _LANE, _ROUND = Var("start", INDEX), Var("lane", INDEX), 16
 
 Sizes = Mapping[Axis, int]
 
@@ -127,7 +145,9 @@ class Work:
         self.is_ragged: Final = any(bound.reads or axes_in(bound) for bound in bounds)
         self.items: Final = (*body.values, *([reduction.where] if reduction else []))
         self.loads: Final = loads_in(self.items)
-        self._strides: dict[tuple[Load, Axis], Poly | None] = {}
+        self._facts = Facts()
+        self._slopes: dict[tuple[Load, Axis], Poly | None] = {}
+        self._strides: dict[tuple[Load, Axis], int] = {}
 
     def __repr__(self) -> str:
         return f"Work({self.stage.name!r})"
@@ -163,20 +183,46 @@ class Work:
         return not any(isinstance(node, Address) for node in loads_in(self.body.exprs()))
 
     @cached_property
-    def costs(self) -> dict[frozenset[Axis], int]:
+    def dot_steps(self) -> int:
+        """How many steps of a sum of narrow products one dot instruction takes, or else 1."""
+        reduction = self.body.reduction
+        if not (reduction and reduction.combiner.op is Op.ADD and reduction.where is TRUE):
+            return 1
+        product = narrow_product(self.items[0], Facts())
+        return product.group if product and self.sizes[self.reduced[-1]] >= product.group else 1
+
+    @cached_property
+    def dot_shares(self) -> dict[Expr, float]:
+        """For the parts of narrow products: the share of an instruction that each one takes."""
+        facts, shares = Facts(), dict[Expr, float]()
+        sums = [x for x in postorder(self.items) if isinstance(x, Binary) and x.op is Op.ADD]
+        terms = [(total, term) for total in sums for term in total.operands]
+        for total, term in terms + [(self.items[0], self.items[0])] * (self.dot_steps > 1):
+            if product := narrow_product(term, facts):
+                shares[total] = 0
+                for node in postorder([term], enter=lambda node: not isinstance(node, Load)):
+                    shares[node] = 0 if isinstance(node, Cast) else 1 / product.group
+        return shares
+
+    @cached_property
+    def costs(self) -> dict[frozenset[Axis], float]:
         """The arithmetic of one point, by the axes that each part of it depends on."""
-        costs: dict[frozenset[Axis], int] = {}
+        costs: dict[frozenset[Axis], float] = {}
+        shares = self.dot_shares if self.reduced else {}
         for node in postorder(self.items):
             is_merged = self.body.reduction and self.body.reduction.fuses_product
-            if cost := 0 if is_merged and node is self.items[0] else operation_cost(node):
+            cost = 0 if is_merged and node is self.items[0] else operation_cost(node)
+            if cost * shares.get(node, 1):
                 axes = self.axes_of(node)
-                costs[axes] = costs.get(axes, 0) + cost
+                costs[axes] = costs.get(axes, 0) + cost * shares.get(node, 1)
         return costs
 
     @cached_property
     def merge_cost(self) -> int:
         reduction = self.body.reduction
-        return sum(map(operation_cost, postorder(reduction.combiner.results))) if reduction else 0
+        if not reduction or self.dot_steps > 1:
+            return 0
+        return sum(map(operation_cost, postorder(reduction.combiner.results)))
 
     @cached_property
     def positional(self) -> frozenset[Axis]:
@@ -187,25 +233,37 @@ class Work:
 
     def slope(self, read: Load, axis: Axis) -> Poly | None:
         """Return how far a read moves for each step of `axis`, if that is always the same."""
-        if (read, axis) not in self._strides:
-            line = _offset(read, Facts()).linear_in(axis.symbol)
-            self._strides[read, axis] = line and line[0]
-        return self._strides[read, axis]
+        if (read, axis) not in self._slopes:
+            line = _offset(read, self._facts).linear_in(axis.symbol)
+            self._slopes[read, axis] = line and line[0]
+        return self._slopes[read, axis]
 
     def stride(self, read: Load, axis: Axis) -> int:
         """As `slope`, in elements, between the lanes of a vector that starts at a round place."""
+        if (read, axis) not in self._strides:
+            self._strides[read, axis] = self._stride(read, axis)
+        return self._strides[read, axis]
+
+    def _stride(self, read: Load, axis: Axis) -> int:
         slope = self.slope(read, axis)
         if slope is None:
-            start, lane = Var("start", INDEX), Var("lane", INDEX)
-            moved = substituter({axis.symbol: start * 16 + lane})(read)
+            moved = substituter({axis.symbol: _START * _ROUND + _LANE})(read)
             assert isinstance(moved, Load)
-            line = _offset(moved, Facts().in_loop(lane, ZERO, const(16))).linear_in(lane)
+            line = _offset(moved, self._in_vector).linear_in(_LANE)
             slope = line and line[0]
         if slope is None:
             return SCATTERED
         return (
             estimate(slope.expr(), self.assumed) if slope.constant is None else abs(slope.constant)
         )
+
+    @cached_property
+    def _in_vector(self) -> Facts:
+        return Facts().in_loop(_LANE, ZERO, const(_ROUND))
+
+    def is_in_panels(self, read: Load, axis: Axis) -> bool:
+        """Whether a read finds each vector along `axis` in one place, and the next in another."""
+        return self.slope(read, axis) is None and 0 < self.stride(read, axis) <= SHUFFLED_STRIDE
 
     def is_one_run(self, axes: Sequence[Axis], reads: Iterable[Load]) -> bool:
         """Whether, with `axes` fused, each read still moves in even steps."""

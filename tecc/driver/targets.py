@@ -26,6 +26,7 @@ _DEVICE_OPTIONS: Final = {
 _V2: Final = ("cx16", "popcnt", "sse3", "ssse3", "sse4.1", "sse4.2")
 _V3: Final = (*_V2, "avx", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe")
 _V4: Final = (*_V3, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
+_VNNI: Final = (*_V4, "avx512vnni")
 _DOT_PRODUCT: Final = ("lse", "fullfp16", "rdm", "dotprod")
 # llvmlite cannot list the features of a CPU by name, so names stand for a few levels.
 _LEVELS: Final[dict[str, dict[str, tuple[str, ...]]]] = {
@@ -34,8 +35,9 @@ _LEVELS: Final[dict[str, dict[str, tuple[str, ...]]]] = {
         **dict.fromkeys(("x86-64-v2", "nehalem", "westmere"), _V2),
         **dict.fromkeys(("x86-64-v3", "core-avx2", "haswell", "broadwell", "skylake"), _V3),
         **dict.fromkeys(("alderlake", "znver1", "znver2", "znver3"), _V3),
-        **dict.fromkeys(("x86-64-v4", "skylake-avx512", "cascadelake", "icelake-server"), _V4),
-        **dict.fromkeys(("sapphirerapids", "znver4", "znver5"), _V4),
+        **dict.fromkeys(("x86-64-v4", "skylake-avx512"), _V4),
+        **dict.fromkeys(("cascadelake", "icelake-server", "sapphirerapids"), _VNNI),
+        **dict.fromkeys(("znver4", "znver5"), _VNNI),
     },
     "aarch64": {
         **dict.fromkeys(("generic", "cortex-a53", "cortex-a57", "cortex-a72"), ()),

@@ -83,7 +83,7 @@ def cast(value: Expr, dtype: DType) -> Expr:
 
 
 def reinterpret(value: Expr, dtype: DType) -> Expr:
-    dtype = dtype.with_lanes(value.dtype.lanes)
+    dtype = dtype.filling(value.dtype)
     return value if value.dtype is dtype else Reinterpret(value, dtype)
 
 

@@ -43,6 +43,10 @@ class DType:
     def with_lanes(self, lanes: int) -> DType:
         return dtype_of(self.kind, self.bits, lanes)
 
+    def filling(self, other: DType) -> DType:
+        """This type, with as many lanes as there is room for in `other`."""
+        return self.with_lanes(other.lanes * other.bits // self.bits)
+
     @property
     def scalar(self) -> DType:
         return self.with_lanes(1)

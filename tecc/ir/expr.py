@@ -49,6 +49,7 @@ class Buffer:
         strides: Sequence[Expr] | None = None,
         *,
         scratch_lanes: bool = False,
+        summed_lanes: bool = False,
     ) -> None:
         self.name: Final = name
         self.dtype: Final = dtype
@@ -57,6 +58,8 @@ class Buffer:
         self.strides: Final = None if strides is None else tuple(strides)
         self.scratch_lanes: Final = scratch_lanes
         """Elements that a guard skips are never used, so a vector store may write them anyway."""
+        self.summed_lanes: Final = summed_lanes
+        """Only the sum of each row is used, so a vector store may add to any of its lanes."""
 
     def __repr__(self) -> str:
         return f"Buffer({self.name!r})"
@@ -251,7 +254,7 @@ class Cast(Expr):
 
 
 class Reinterpret(Expr):
-    """The bits of `value`, read as another type of the same width."""
+    """The bits of `value`, read as another type. A vector may change its number of lanes."""
 
     value: Expr
     dtype: DType
@@ -260,7 +263,7 @@ class Reinterpret(Expr):
         return self.dtype, (self.value,)
 
     def with_operands(self, operands: Sequence[Expr]) -> Expr:
-        return Reinterpret(operands[0], self.dtype.with_lanes(operands[0].dtype.lanes))
+        return Reinterpret(operands[0], self.dtype.filling(operands[0].dtype))
 
 
 class Select(Expr):
@@ -366,6 +369,23 @@ class Shuffle(Expr):
 
     def with_operands(self, operands: Sequence[Expr]) -> Expr:
         return Shuffle(operands[0], operands[1], self.picks)
+
+
+class Dot(Expr):
+    """`total` plus, in each lane, the products of a run of lanes of the longer `a` and `b`.
+
+    It is one instruction of the target, and is made only where that cannot saturate.
+    """
+
+    total: Expr
+    a: Expr
+    b: Expr
+
+    def _derive(self) -> tuple[DType, tuple[Expr, ...]]:
+        return self.total.dtype, (self.total, self.a, self.b)
+
+    def with_operands(self, operands: Sequence[Expr]) -> Expr:
+        return Dot(operands[0], operands[1], operands[2])
 
 
 class AnyLane(Expr):

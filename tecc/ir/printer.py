@@ -244,6 +244,8 @@ def _function_name(node: e.Expr) -> str:
             return str(node.dtype.scalar)
         case e.Reinterpret():
             return f"as_{node.dtype.scalar}"
+        case e.Dot():
+            return "dot"
         case e.AnyLane():
             return "any"
         case e.Shuffle(picks=picks):

@@ -13,6 +13,7 @@ from tecc.ir.walk import accesses_in, walk
 from tecc.lowering.check_target import check_target
 from tecc.lowering.context import Context
 from tecc.lowering.divisions import plain_divisions
+from tecc.lowering.dots import use_dot_products
 from tecc.lowering.extern_kernels import bind_extern_loops
 from tecc.lowering.fit_vectors import fit_vectors
 from tecc.lowering.flatten import flatten_buffers
@@ -55,6 +56,7 @@ LOWERING: Final = (
     Pass(unroll_loops, ensures=_no_loop_is(LoopKind.UNROLLED)),
     Pass(scalar_remainders),
     Pass(vectorize_loops, ensures=_no_loop_is(LoopKind.VECTORIZED)),  # The algebra is on scalars.
+    Pass(use_dot_products),  # Before shuffles would take its strided loads apart.
     Pass(shuffle_strided_loads),
     Pass(place_buffers),
     Pass(plain_divisions),  # Last, since the simplifier knows only floor division.

@@ -14,6 +14,7 @@ from tecc.errors import ScheduleError
 from tecc.ir.build import all_of, both, equal, less, load, select
 from tecc.ir.dtypes import INDEX
 from tecc.ir.expr import TRUE, ZERO, Buffer, Const, Expr, Scope, Var, const
+from tecc.ir.operators import Op
 from tecc.ir.stmt import NOTHING, THREADS, Barrier, For, LoopKind, Stmt, block, when
 from tecc.lowering.nest import nest, repeats_in_kernel, store_all, synchronizes, with_buffers
 from tecc.lowering.overhang import overhang
@@ -92,8 +93,16 @@ class ReductionNest:
         plan, combiner = self.plan, self.reduction.combiner
         loops = self.tile + self.lanes
         shape = [_padded_extent(loop) for loop in loops]
+        is_summed = bool(self.lanes) and combiner.op is Op.ADD
         tile = [
-            Buffer(f"{b.name}.acc", b.dtype, shape, Scope.LOCAL, scratch_lanes=not self.lanes)
+            Buffer(
+                f"{b.name}.acc",
+                b.dtype,
+                shape,
+                Scope.LOCAL,
+                scratch_lanes=not self.lanes,
+                summed_lanes=is_summed,
+            )
             for b in plan.storage
         ]
         at: list[Expr] = [loop.var for loop in loops]

@@ -121,6 +121,7 @@ from tecc.ops.pooling import (
     max_pool2d,
     max_pool3d,
 )
+from tecc.ops.quantized import dequantize, quantized_matmul
 from tecc.ops.recurrences import rwkv_wkv6, rwkv_wkv7, ssm_scan
 from tecc.ops.reductions import all, any, argmax, argmin, max, mean, min, prod, std, sum, var
 from tecc.ops.resize import interpolate
@@ -189,6 +190,7 @@ __all__ = [
     "cosh",
     "cumprod",
     "cumsum",
+    "dequantize",
     "divide",
     "einsum",
     "elu",
@@ -255,6 +257,7 @@ __all__ = [
     "pad",
     "power",
     "prod",
+    "quantized_matmul",
     "reciprocal",
     "relative_positions",
     "relu",

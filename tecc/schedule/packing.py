@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from tecc.arith.simplify import simplify
 from tecc.ir.build import all_of, load, maximum, select
 from tecc.ir.dtypes import DATA_TYPES
-from tecc.ir.expr import ONE, ZERO, Address, Expr, ExternCall, Fault, Load, Var
+from tecc.ir.expr import ONE, ZERO, Address, Cast, Expr, ExternCall, Fault, Load, Var
 from tecc.ir.walk import postorder, replacer, substituter
 from tecc.lang.axis import Axis, AxisVar
 from tecc.lang.bounds import domains, in_bounds
@@ -42,10 +42,17 @@ def parts_within(body: Body, axes: frozenset[Var]) -> list[Expr]:
 
     def is_part(node: Expr) -> bool:
         is_free = node.reads and node not in pinned
-        return is_free and node.dtype in DATA_TYPES and axes_in(node) <= axes
+        return is_free and node.dtype in DATA_TYPES and axes_in(node) <= axes and not _widens(node)
 
     nodes = postorder(body.values, enter=lambda node: node.reads and not is_part(node))
     return list(filter(is_part, nodes))
+
+
+def _widens(node: Expr) -> bool:
+    """Narrow integers are stored as they are, so that dot instructions can still take them."""
+    if not (isinstance(node, Cast) and node.dtype.is_integer and node.value.dtype.is_integer):
+        return False
+    return node.value.dtype.bits < node.dtype.bits
 
 
 def pack_parts(stage: Stage, body: Body, axes: Sequence[Axis]) -> ComputeOp:

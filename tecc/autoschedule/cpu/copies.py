@@ -21,7 +21,9 @@ def pack_operand(schedule: Schedule, nest: Nest, host: Stage, site: Axis) -> Non
     steps = [x for x in work.reduced if x in tile.kept]
     packed = schedule.pack(work.tensor, [*axes, *steps, *tile.along])
     stage = schedule[packed[0] if isinstance(packed, tuple) else packed]
-    if len(tile.along) == 1 and work.sizes[tile.along[0]] > tile.width:
+    if len(tile.along) == 1 and work.dot_steps > 1 and work.reduced[-1] in tile.kept:
+        stage.transform_layout(_dot_panels(len(axes), tile.width, work.dot_steps))
+    elif len(tile.along) == 1 and work.sizes[tile.along[0]] > tile.width:
         stage.transform_layout(_panels(len(axes), tile.width))
     elif steps:
         stage.storage_align(stage.op.axis[len(axes) + len(steps) - 1], tile.lanes, 0)
@@ -37,6 +39,11 @@ def pack_operand(schedule: Schedule, nest: Nest, host: Stage, site: Axis) -> Non
 
 def _panels(position: int, width: int) -> Callable[..., list[Any]]:
     return lambda *x: [*x[:position], x[-1] // width, *x[position:-1], x[-1] % width]
+
+
+def _dot_panels(position: int, width: int, run: int) -> Callable[..., list[Any]]:
+    """The steps that one dot instruction takes lie side by side in each lane."""
+    return lambda *x: [*_panels(position, width)(*x[:-2], x[-2] // run, x[-1]), x[-2] % run]
 
 
 def _build_copy(work: Work, tile: Tile, run: int) -> None:

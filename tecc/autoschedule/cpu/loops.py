@@ -67,7 +67,9 @@ def build_loops(
         depth_loop = nest.build(target.vector_registers)
         if group.members and cut:
             _prefetch_next_block(nest, group, target)
-        if nest.packed and depth_loop is not None:
+        if tiles[work].is_in_panels:
+            _prefetch_next_panel(nest)
+        elif nest.packed and depth_loop is not None:
             pack_operand(schedule, nest, work.stage, depth_loop)
         elif nest.packed:
             site = block if group.makes_any(nest.packed) else task
@@ -81,6 +83,13 @@ def _align_rows(work: Work, tile: Tile) -> None:
         size = work.sizes[tile.along[0]]
         if size >= 8 * tile.lanes and (size % tile.lanes or not work.is_fixed(tile.along[0])):
             work.stage.storage_align(work.data[-2], tile.lanes, 0)
+
+
+def _prefetch_next_panel(nest: Nest) -> None:
+    work = nest.work
+    if nest.vector_loop is not None:
+        for tensor in tensors_read(x for x in work.loads if work.axes_of(x) == nest.tile.kept):
+            work.stage.prefetch(tensor, nest.vector_loop, 1)
 
 
 def _prefetch_next_block(nest: Nest, group: Group, target: Target) -> None:

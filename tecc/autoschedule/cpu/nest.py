@@ -73,7 +73,7 @@ class Nest:
         if not work.reduced or work.is_ragged:
             outer_loops = [loops[axis] for axis in work.data if axis in loops]
             outer_loops += row_tiles + vector_tiles
-        elif tile.is_packed and not self.are_panels_outermost:
+        elif tile.has_panels and not self.are_panels_outermost:
             outer_loops = kept + depth + passing + row_tiles + vector_tiles
         elif tile.across in tile.kept:
             outer_loops = kept + depth + row_tiles + vector_tiles + passing
@@ -116,7 +116,8 @@ class Nest:
         spare = -length % tile.width
         has_edge = self._is_constant(tile.along) and spare > length * MOST_WASTE
         # An edge tile can leave out its spare vectors only if each is a statement of its own.
-        if has_edge and spare >= tile.lanes and not tile.along[0].is_reduction:
+        is_cut = has_edge and spare >= tile.lanes and not tile.along[0].is_reduction
+        if is_cut or (tile.is_in_panels and tile.vectors > 1):
             return [outer], list(self.stage.split(inner, factor=tile.lanes))
         return [outer], [inner]
 
@@ -125,7 +126,7 @@ class Nest:
         axes = tuple(axis for axis in work.reduced if axis in self.loops)
         rest = [read for read in work.loads if read not in self.packed]
         is_long = work.count(axes) > _MOST_UNROLLED / self.tile.rows
-        is_dense = not self.packed or self.tile.kept.issuperset(axes)
+        is_dense = not self.packed or (self.tile.kept.issuperset(axes) and work.dot_steps == 1)
         can_fuse = (
             not work.is_ragged and self._is_constant(axes[1:]) and work.is_one_run(axes, rest)
         )

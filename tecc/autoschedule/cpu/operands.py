@@ -29,6 +29,10 @@ def operand_plans(work: Work, tile: Tile, target: Target) -> Iterator[Tile]:
     along = frozenset(tile.along)
     vectors = [read for read in work.loads if work.axes_of(read) & along]
     kept = max(map(work.axes_of, vectors), key=work.count, default=frozenset())
+    is_given = bool(vectors) and all(work.is_in_panels(x, tile.along[-1]) for x in vectors)
+    if is_given and len(tile.along) == 1 and not tile.along[0].is_reduction:
+        yield tile._replace(kept=kept, is_in_panels=True)
+        return
     if work.is_one_run(tile.along, work.loads):
         yield tile._replace(kept=kept)
     if work.is_step or work.is_ragged or tile.along[0].is_reduction or tile.across in kept:
@@ -76,7 +80,7 @@ def awkward_scalars(work: Work, tile: Tile, target: Target) -> list[Axis]:
 
 def is_far_apart(work: Work, read: Load, tile: Tile, target: Target) -> bool:
     """Whether each step lands on other cache lines, in an operand too large to stay near."""
-    if tile.along[0].is_reduction:
+    if tile.along[0].is_reduction or tile.is_in_panels:
         return False
     size = read.dtype.bytes
     footprint = work.count(work.axes_of(read) & {*tile.along, *work.reduced}) * size
@@ -111,4 +115,5 @@ def depth_of(work: Work, tile: Tile, target: Target) -> int | None:
     if not work.is_fixed(first):
         return 1 << most.bit_length() - 1
     fewest = math.ceil(size / most)
-    return math.ceil(size / next((n for n in range(fewest, 2 * fewest) if size % n == 0), fewest))
+    depth = math.ceil(size / next((n for n in range(fewest, 2 * fewest) if size % n == 0), fewest))
+    return depth + -depth % work.dot_steps

@@ -49,6 +49,8 @@ def reduction_tiles(work: Work, along: tuple[Axis, ...], lanes: int, target: Tar
                 copying = work.count(axes) if (axes := awkward_scalars(work, tile, target)) else 0
                 depth = depth_of(work, tile, target)
                 unroll = 4 if depth and tile.rows == 1 and not tile.is_packed else 1
+                if work.dot_steps > 1 and not along[0].is_reduction:
+                    unroll = work.dot_steps
                 tiles.append(
                     tile._replace(depth=depth, unroll=unroll, cycles=tile.cycles + copying)
                 )
@@ -79,15 +81,15 @@ def _step(work: Work, tile: Tile, target: Target) -> _Step:
         return _ROW * (tile.across in axes) + _VECTOR * (not axes.isdisjoint(tile.along))
 
     # The processor overlaps short reductions by itself.
-    latency = _LATENCY * min(work.count(work.reduced) / 32, 1)
+    latency = _LATENCY * min(work.count(work.reduced) / 32, 1) / work.dot_steps
     step = _Step([0.0] * 4, [0.0, 0.0, 0.0, work.merge_cost / 2], latency)
     packed = packed_loads(work, tile.kept) if tile.is_packed else []
     for axes, cost in work.costs.items():
         step.arithmetic[kind(axes)] += 0 if packed and axes <= tile.kept else cost / 2
-    step.loads[_VECTOR] += bool(packed)
+    step.loads[_VECTOR] += bool(packed) / work.dot_steps
     for read in (read for read in work.loads if read not in packed):
         cycles = load_cycles(work, read, tile.along, tile.lanes)
-        if cycles > 1:
+        if cycles > work.dot_shares.get(read, 1):
             step.arithmetic[kind(work.axes_of(read))] += cycles / 2  # Shuffles gather the lanes.
         if kind(work.axes_of(read)) == _VECTOR and is_far_apart(work, read, tile, target):
             cycles += 2.5
@@ -109,11 +111,16 @@ def _shapes(work: Work, tile: Tile, step: _Step, target: Target) -> Iterator[tup
         is_far_apart(work, x, tile, target) for x in work.loads
     )
     counts = (1, 2, 4) if tile.along[0].is_reduction else range(1, 5 if is_streamed else 9)
-    heavy = sum(work.costs.values()) + work.merge_cost
+    if tile.along[0].is_reduction and work.dot_steps > 1:
+        counts = (work.dot_steps,)  # They become one vector of narrow lanes.
+    heavy = max(sum(work.costs.values()) + work.merge_cost, 1)
     spare = target.vector_registers - 1 - min(heavy - 1, 3)
+    # The terms of a dot that is written out each keep their part of the vector operand.
+    dots = [x for x in work.loads if not work.axes_of(x).isdisjoint(tile.along)]
+    operands = max(sum(work.dot_shares.get(x, 0) for x in dots), 1)
     for rows in range(1 + (tile.across is not None), most_rows + 1):
-        for vectors in (count for count in counts if count < 2 * most_vectors):
-            held = vectors if rows > 1 and step.loads[_VECTOR] else 0
+        for vectors in (n for n in counts if n < 2 * most_vectors or n == counts[0]):
+            held = vectors * operands if rows > 1 and step.loads[_VECTOR] else 0
             # Much arithmetic hides its own latency, and is slow to compile many times over.
             is_small = rows * vectors * heavy <= 128 or rows * vectors == 1
             if is_small and rows * vectors * len(work.body.values) + held <= spare:

@@ -29,6 +29,8 @@ class Tile(NamedTuple):
     """Whether that operand is first copied, into the order in which it is read."""
     is_prepacked: bool = False
     """Whether it is a model's constant, so that the copy is made when the model is compiled."""
+    is_in_panels: bool = False
+    """Whether it is given in that order already."""
     depth: int | None = None
     """The size of a block of the first reduction axis, if it does not run in one go."""
     unroll: int = 1
@@ -43,6 +45,10 @@ class Tile(NamedTuple):
         return self.lanes * self.vectors
 
     @property
+    def has_panels(self) -> bool:
+        return self.is_packed or self.is_in_panels
+
+    @property
     def is_streamed(self) -> bool:
         """Whether the kept operand is read once from memory, a few whole rows at a time."""
         return self.depth is not None and not self.is_packed
@@ -50,6 +56,9 @@ class Tile(NamedTuple):
 
 def load_cycles(work: Work, read: Load, along: Sequence[Axis], lanes: int) -> float:
     stride = work.stride(read, along[-1]) if along else 0
+    share = work.dot_shares.get(read, 1) if work.reduced and along else 1
+    if share < 1 and stride in (0, 1 if along[-1].is_reduction else 1 / share):
+        return share if stride else share / 2  # One load serves all the products of a dot.
     return 0.5 if stride == 0 else stride if stride <= SHUFFLED_STRIDE else lanes
 
 

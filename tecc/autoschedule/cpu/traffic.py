@@ -81,7 +81,7 @@ class Traffic:
     def _with_panels(self, regions: Mapping[Work, Sizes], cycles: float) -> Estimate:
         """Keep the panels in the cache while the rows go by, or else the rows."""
         tiles, room = self.tiles, self.target.l2_bytes * PACK_SHARE
-        found = [_footprint(x, tiles[x], regions[x]) for x in regions if tiles[x].is_packed]
+        found = [_footprint(x, tiles[x], regions[x]) for x in regions if tiles[x].has_panels]
         if not found:
             return Estimate(cycles, False)
         packed, swept, others, passing, weights = zip(*found, strict=True)
@@ -98,9 +98,12 @@ def _footprint(work: Work, tile: Tile, region: Sizes) -> _Footprint:
     depth = min((tile.depth or math.inf) / work.sizes[work.reduced[0]], 1)
     # Loops over axes that both operands have are outside all reuse.
     share = depth / work.count(tile.kept & ({*work.data} - {*tile.along}), region)
-    size = work.count(tile.kept, region) * work.element_bytes
+    own = sum(x.dtype.bytes for x in work.loads if work.axes_of(x) == tile.kept)
+    is_narrow = tile.is_in_panels or work.dot_steps > 1
+    size = work.count(tile.kept, region) * (own if is_narrow else work.element_bytes)
     others = sum(_bytes_read(work, x, region) for x in work.loads if work.axes_of(x) != tile.kept)
-    return _Footprint(size * depth, size * share, others, others * share, size * tile.is_prepacked)
+    weights = size * (tile.is_prepacked or tile.is_in_panels)
+    return _Footprint(size * depth, size * share, others, others * share, weights)
 
 
 def _restart_cycles(work: Work, tile: Tile, region: Sizes) -> float:

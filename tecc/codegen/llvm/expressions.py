@@ -41,6 +41,15 @@ _INSTRUCTIONS: Final = {
     Op.NE: ("fcmp une", "icmp ne", "icmp ne"),
 }
 _INTRINSICS: Final = {"abs": "fabs", "round": "roundeven", "popcount": "ctpop", "clz": "ctlz"}
+# By the bits of a factor and of a register.
+_PAIR_SUMS: Final = {
+    (8, 128): "ssse3.pmadd.ub.sw.128",
+    (8, 256): "avx2.pmadd.ub.sw",
+    (8, 512): "avx512.pmaddubs.w.512",
+    (16, 128): "sse2.pmadd.wd",
+    (16, 256): "avx2.pmadd.wd",
+    (16, 512): "avx512.pmaddw.d.512",
+}
 # The byte offset and the type of each field of a DLTensor.
 _FIELDS: Final = {
     e.Field.DEVICE: (8, "i32"),
@@ -116,6 +125,8 @@ class Expressions:
             case e.Shuffle(a, b, picks):
                 listed = f"<{len(picks)} x i32> <{', '.join(f'i32 {pick}' for pick in picks)}>"
                 return value(f"shufflevector {self.typed(a)}, {self.typed(b)}, {listed}")
+            case e.Dot():
+                return self._dot(node)
             case e.AnyLane(mask):
                 return value(
                     f"call i1 @llvm.vector.reduce.or.v{mask.dtype.lanes}i1({self.typed(mask)})"
@@ -196,6 +207,18 @@ class Expressions:
         return self.out.value(
             f"call {type_of(node.dtype)} @{name}({x}, {n}, {x}, i{lanes} -1, i32 4)"
         )
+
+    def _dot(self, node: e.Dot) -> str:
+        result, (total, a, b) = type_of(node.dtype), map(self.typed, node.operands)
+        bits, kinds = node.dtype.lanes * node.dtype.bits, {node.a.dtype, node.b.dtype}
+        if node.dtype.bits == 2 * node.a.dtype.bits:
+            name = _PAIR_SUMS[node.a.dtype.bits, bits]
+            pairs = self.out.value(f"call {result} @llvm.x86.{name}({a}, {b})")
+            return self.out.value(f"add {total}, {pairs}")
+        name = f"x86.avx512.vpdpbusd.{bits}"
+        if len(kinds) == 1:
+            name = f"aarch64.neon.{'s' if node.a.dtype.is_signed else 'u'}dot.v4i32.v16i8"
+        return self.out.value(f"call {result} @llvm.{name}({total}, {a}, {b})")
 
     def _cast(self, operand: str, source: DType, dtype: DType) -> str:
         value, before, after = self.out.value, type_of(source), type_of(dtype)
