@@ -218,7 +218,7 @@ def build(
 ) -> Module:
     """After `target_host` come `name` and `binds`, with `runtime` before them in later releases."""
     later = later[1:] if later and not isinstance(later[0], str) else later
-    name, binds = [*later, *[name, binds][len(later) :]]
+    name, binds = later[0] if later else name, later[1] if later[1:] else binds
     inputs = sch if inputs is None else inputs
     if isinstance(inputs, Mapping):
         first, *others = (build(x, None, own, target_host) for own, x in inputs.items())
