@@ -74,6 +74,7 @@ class Module:
         for part in self.parts:
             names = [signature.name for signature in part._image.signatures]
             wanted = names[:1] if name == self.entry_name else [name, c_name(name)]
+            wanted += [c_name("main")] * (name == "default_function")  # As `lower` names it.
             yield from ((part, own) for own in wanted if own in names)
         for other in self._others if query_imports else ():
             yield from other._find(name, query_imports)
@@ -110,6 +111,9 @@ class Module:
         min_repeat_ms: float = 0,
         *,
         ctx: Any = None,
+        cooldown_interval_ms: float = 0,
+        limit_zero_time_iterations: int = 100,
+        repeats_to_cooldown: int = 1,
     ) -> Any:
         part, own = self._owner(func_name)
         return part.time_evaluator(own, dev or ctx, number, repeat, min_repeat_ms)

@@ -189,7 +189,7 @@ MODULES: Final[dict[str, Names]] = {
     "tvm.contrib.cc": ((".contrib", "create_shared create_executable cross_compiler"),),
     "tvm.contrib.clang": ((".contrib", "find_clang create_llvm"),),
     "tvm.contrib.nvcc": ((".contrib", "have_*=has_cuda_feature"),),
-    "tvm.contrib.cblas": ((".topi", "matmul batch_matmul=matmul"),),
+    "tvm.contrib.cblas": ((".topi", "matmul=cblas_matmul batch_matmul=cblas_matmul"),),
     "tvm.contrib.pickle_memoize": ((".contrib", "memoize"),),
     "tvm.autotvm": (
         (".autotvm.tasks", "template get_config"),

@@ -10,6 +10,7 @@ from functools import wraps
 from typing import Any, Final
 
 import tecc
+from tecc.compat.expressions import convert
 from tecc.compat.lanes import Lane, VectorTensor, at_lane, lane_in, split_dtype, whole
 from tecc.compat.statements import Buffer
 from tecc.errors import ExpressionError
@@ -62,6 +63,8 @@ def compute(
     attrs: Any = None,
     varargs_names: Any = None,
 ) -> Any:
+    attrs = convert(attrs)
+
     @wraps(fcompute)
     def scalar(*indices: Any) -> Any:
         result = fcompute(*indices)

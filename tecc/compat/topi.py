@@ -133,6 +133,10 @@ def matmul(a: Tensor, b: Tensor, transp_a: bool = False, transp_b: bool = False)
     return left @ right
 
 
+def cblas_matmul(lhs: Tensor, rhs: Tensor, transa: bool = False, transb: bool = False) -> Any:
+    return matmul(lhs, rhs, transa, transb)
+
+
 def _widened(x: Tensor, dtype: Any) -> Tensor:
     return ops.astype(x, dtype) if dtype and dtype != x.dtype else x
 
@@ -198,11 +202,24 @@ def _require_nchw(layout: str, name: str) -> None:
 def conv2d_nchw(
     Input: Tensor, Filter: Tensor, stride: Any, padding: Any, dilation: Any, out_dtype: Any = None
 ) -> Tensor:
-    gaps = pair(dilation)
+    """Templates schedule its parts, so it has the classic form: a padding stage, and one sum."""
+    (down, across), gaps = pair(stride), pair(dilation)
     window = [(int(size) - 1) * gap + 1 for size, gap in zip(Filter.shape[2:], gaps, strict=True)]
     top, left, bottom, right = get_pad_tuple(padding, window)
-    data, weight = _widened(Input, out_dtype), _widened(Filter, out_dtype)
-    return ops.conv2d(data, weight, None, pair(stride), [(top, bottom), (left, right)], gaps)
+    margins = [(top, bottom), (left, right)]
+    shape = ops.conv2d(Input, Filter, None, (down, across), margins, gaps).shape
+    padded = pad(Input, (0, 0, top, left), (0, 0, bottom, right))
+    padded, dtype = identity(Input) if padded is Input else padded, out_dtype or Input.dtype
+    names = "rc", "ry", "rx"
+    axes = [tecc.reduce_axis((0, n), name) for n, name in zip(Filter.shape[1:], names, strict=True)]
+
+    def element(nn: Any, ff: Any, yy: Any, xx: Any) -> Any:
+        rc, ry, rx = axes
+        value = padded[nn, rc, yy * down + ry * gaps[0], xx * across + rx * gaps[1]]
+        return tecc.sum(value.astype(dtype) * Filter[ff, rc, ry, rx].astype(dtype), axes)
+
+    result: Tensor = tecc.compute(shape, element, "conv2d_nchw", "conv2d_nchw")
+    return result
 
 
 def conv2d(

@@ -236,3 +236,17 @@ def test_a_ready_schedule_also_gives_an_intermediate(tvm, target):
     y, z = run(tvm, schedule([Z]), [X, W, Y, Z], [x, w], Y.shape, Z.shape, target=target)
     np.testing.assert_array_equal(y, tvm.topi.testing.conv2d_nchw_python(x, w, 1, 1))
     np.testing.assert_array_equal(z, y + 1)
+
+
+@pytest.mark.parametrize(("padding", "kernel"), [(0, 1), (2, 3)])
+def test_a_convolution_has_the_parts_that_templates_schedule(tvm, padding, kernel):
+    X, W = tvm.placeholder((1, 2, 7, 6), "int8"), tvm.placeholder((4, 2, kernel, kernel), "int8")
+    Y = tvm.topi.nn.conv2d_nchw(X, W, (2, 1), padding, dilation=2, out_dtype="int32")
+    s = tvm.create_schedule(Y.op)
+    padded, weights = s[Y].op.input_tensors
+    assert (padded.op.input_tensors, weights, len(s[Y].op.reduce_axis)) == ([X], W, 3)
+    s[padded].compute_inline()
+    x, w = numbers(1, 2, 7, 6, dtype="int8"), numbers(4, 2, kernel, kernel, dtype="int8")
+    spread = tvm.topi.testing.dilate_python(w, (1, 1, 2, 2))
+    expected = tvm.topi.testing.conv2d_nchw_python(x, spread, (2, 1), padding)
+    np.testing.assert_array_equal(run(tvm, s, [X, W, Y], [x, w], Y.shape), expected)

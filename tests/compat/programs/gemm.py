@@ -26,7 +26,7 @@ s[R].parallel(mo)
 s[panels].vectorize(s[panels].op.axis[2])
 s[panels].parallel(s[panels].op.axis[0])
 with tvm.transform.PassContext(opt_level=3, config={"tir.UnrollLoop": {"auto_max_step": 8}}):
-    func = tvm.build(s, [P, Q, R], target="llvm -mcpu=core-avx2 -mattr=+fma", name="product")
+    func = tvm.build(s, [P, Q, R], target="llvm -mcpu=native -libs=cblas", name="product")
 assert func
 
 p, q = (tvm.nd.array(numpy.random.rand(*x).astype("float32")) for x in ((M, K), (K, N)))
