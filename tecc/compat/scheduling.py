@@ -63,6 +63,15 @@ class ClassicStage(Stage):
     def same_as(self, other: object) -> bool:
         return self is other
 
+    def fuse(self, *args: Axis) -> Axis:
+        """Data and reduction axes together are fused by kind, and the reduction loop is given."""
+        positions = self._positions("fuse", args)
+        data = [axis for axis in args if not axis.is_reduction]
+        if 0 < len(data) < len(args) == positions[-1] - positions[0] + 1:
+            super().fuse(*data)
+            return super().fuse(*(axis for axis in args if axis.is_reduction))
+        return super().fuse(*args)
+
     def pragma(self, var: Axis, pragma_type: str, pragma_value: Any = None) -> None:
         if pragma_type in _TEAM_PRAGMAS:
             self.position(var)

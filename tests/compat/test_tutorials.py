@@ -250,3 +250,15 @@ def test_a_convolution_has_the_parts_that_templates_schedule(tvm, padding, kerne
     spread = tvm.topi.testing.dilate_python(w, (1, 1, 2, 2))
     expected = tvm.topi.testing.conv2d_nchw_python(x, spread, (2, 1), padding)
     np.testing.assert_array_equal(run(tvm, s, [X, W, Y], [x, w], Y.shape), expected)
+
+
+def test_data_and_reduction_axes_fuse_by_kind(tvm, te):
+    A, k, r = te.placeholder((2, 3, 4, 5)), te.reduce_axis((0, 4)), te.reduce_axis((0, 5))
+    B = te.compute((2, 3), lambda i, j: te.sum(A[i, j, k, r], [k, r]))
+    s = te.create_schedule(B.op)
+    with pytest.raises(RuntimeError, match="not adjacent"):
+        s[B].fuse(B.op.axis[0], k)
+    s[B].split(s[B].fuse(*s[B].leaf_iter_vars), 3)
+    assert len(s[B].leaf_iter_vars) == 3
+    a = numbers(2, 3, 4, 5)
+    np.testing.assert_array_equal(run(tvm, s, [A, B], [a], (2, 3)), a.sum((2, 3)))
