@@ -57,6 +57,43 @@ def solve(condition: Expr, unknowns: Sequence[Var]) -> Solutions:
     return Solutions(exist_when, {v: x.to_python() for v, x in zip(unknowns, values, strict=True)})
 
 
+def spans(condition: Expr, unknowns: Sequence[Var]) -> list[tuple[Expr, Expr]] | None:
+    """Return the least and the greatest value of each unknown, in terms of the other variables.
+
+    Where no values make `condition` true, the ends mean nothing. The result is None if there may
+    be values between the ends that do not, since a loop over them could be mostly waste.
+    """
+    problem = _Problem(unknowns)
+    text = problem.text(condition)
+    if text is None or not problem.is_exact:
+        return None
+    import islpy
+
+    context = islpy.Context()
+    context.set_max_operations(_MAX_OPERATIONS)
+    try:
+        points = islpy.Set.read_from_str(context, text)
+        if points.is_empty():
+            return [(const(0), const(-1))] * len(unknowns)
+        count, kind = len(unknowns), islpy.dim_type.set
+        points = points.project_out(kind, count, points.dim(kind) - count)
+        ends = [(points.dim_min(i), points.dim_max(i)) for i in range(count)]
+        box = islpy.Set.universe(space := points.get_space())
+        for i, (low, high) in enumerate(ends):
+            own = islpy.PwAff.var_on_domain(space, kind, i)
+            box &= own.ge_set(low.insert_domain(space)) & own.le_set(high.insert_domain(space))
+        if not box.is_subset(points):
+            return None
+        formula = islpy.AstBuild.from_context(points.params().coalesce())
+
+        def written(end: Any) -> Expr:
+            return problem.expr_from(formula.expr_from_pw_aff(end.coalesce()))
+
+        return [(written(low), written(high)) for low, high in ends]
+    except islpy.Error:
+        return None
+
+
 class _Problem:
     """Translates to and from isl. What is not affine becomes a free dimension."""
 

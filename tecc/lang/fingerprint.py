@@ -18,7 +18,7 @@ from tecc.lang.expression import Expression
 from tecc.lang.tensor import Operation, Tensor
 from tecc.lang.threads import ThreadAxis
 
-_ONLY_FOR_PEOPLE: Final = frozenset({"name", "tag", "attrs"})
+_NOT_IN_THE_CODE: Final = frozenset({"name", "tag", "attrs", "pullback"})
 
 
 def fingerprint(things: Sequence[Any], *, follows_tensors: bool = True) -> str:
@@ -27,7 +27,7 @@ def fingerprint(things: Sequence[Any], *, follows_tensors: bool = True) -> str:
     Names, source lines and the wording of messages are left out. To tell the orders of a function's
     arguments apart, list the arguments. Without `follows_tensors`, what fills a buffer is left out.
     """
-    skipped = _ONLY_FOR_PEOPLE if follows_tensors else _ONLY_FOR_PEOPLE | {"tensor"}
+    skipped = _NOT_IN_THE_CODE if follows_tensors else _NOT_IN_THE_CODE | {"tensor"}
     digest = hashlib.sha256()
     found: list[Any] = []
     numbers: dict[int, int] = {}

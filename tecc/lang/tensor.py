@@ -194,6 +194,10 @@ class Body(NamedTuple):
 class Operation:
     """A node of the graph of tensors."""
 
+    pullback: Callable[..., Sequence[tuple[Tensor, Tensor]]] | None = None
+    """Takes the place of the derived gradient. From an adjoint or None for each output, it gives
+    pairs of a tensor and an adjoint to add to it. Adjoints may have more, leading dimensions."""
+
     def __init__(self, name: str, origin: Origin, tag: str = "", attrs: Any = None) -> None:
         self.name: Final = name
         self.origin = origin

@@ -142,9 +142,11 @@ from tecc.ops.shapes import (
     tile,
 )
 from tecc.ops.sorting import argsort, sort, topk
+from tecc.ops.training import adamw, cross_entropy, stop_gradient
 
 __all__ = [
     "abs",
+    "adamw",
     "adaptive_avg_pool1d",
     "adaptive_avg_pool2d",
     "adaptive_avg_pool3d",
@@ -188,6 +190,7 @@ __all__ = [
     "copysign",
     "cos",
     "cosh",
+    "cross_entropy",
     "cumprod",
     "cumsum",
     "dequantize",
@@ -294,6 +297,7 @@ __all__ = [
     "ssm_scan",
     "stack",
     "std",
+    "stop_gradient",
     "subtract",
     "sum",
     "swapaxes",

@@ -16,8 +16,12 @@ from tecc.ops.elementwise import math_function
 
 
 def _softplus(x: Expression) -> Any:
-    """`log(1 + exp(x))`, which as written would overflow."""
-    return reducers.max(x, 0) + scalar.log1p(scalar.exp(-abs(x)))
+    """`log(1 + exp(x))`, which as written would overflow.
+
+    With `max` and `abs`, two corners would have to cancel at 0, and the gradient would be wrong.
+    """
+    rest = scalar.log1p(scalar.exp(scalar.if_then_else(x > 0, -x, x)))
+    return scalar.if_then_else(x > 0, x, 0) + rest
 
 
 def _hardsigmoid(x: Expression) -> Any:

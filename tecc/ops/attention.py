@@ -8,6 +8,7 @@ from typing import Any
 from tecc.lang import functions as scalar
 from tecc.lang import reducers
 from tecc.lang.expression import convert
+from tecc.lang.gradient.stages import held_constant
 from tecc.lang.tensor import Tensor
 from tecc.lang.whole.broadcasting import agreed, as_tensor, each, element, require_broadcasts
 from tecc.lang.whole.contraction import Term, contract, matrix_product
@@ -86,7 +87,7 @@ def _attend(
 
     scores = stage(products.shape, score, "attention.scores")
     rows = Rows(shape_of(scores), -1)
-    most = rows.reduce("attention.max", PEAK, scores)
+    most = held_constant(rows.reduce("attention.max", PEAK, scores))
     # For a query that sees no key, subtracting minus infinity from itself would give NaN.
     peak = each("attention.peak", lambda x: scalar.if_then_else(x.equal(-math.inf), 0, x), most)
     weights = stage(scores.shape, lambda *i: below_peak(scores(*i), peak(*i[:-1])), "attention.exp")

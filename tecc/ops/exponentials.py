@@ -1,4 +1,7 @@
-"""Softmax and its logarithms. Each subtracts a row's maximum, so that `exp` cannot overflow."""
+"""Softmax and its logarithms. Each subtracts a row's maximum, so that `exp` cannot overflow.
+
+Any other number would give the same result, so no gradient needs to pass through the maximum.
+"""
 
 from __future__ import annotations
 
@@ -9,6 +12,7 @@ from tecc.ir.operators import Op
 from tecc.lang import functions as scalar
 from tecc.lang import reducers
 from tecc.lang.expression import constant
+from tecc.lang.gradient.stages import held_constant
 from tecc.lang.tensor import Tensor
 from tecc.lang.whole.broadcasting import as_tensor, each
 from tecc.lang.whole.operation import operation, stage
@@ -37,7 +41,7 @@ def softmax(input: Operand, dim: Any = -1) -> Tensor:
     """`exp(x) / sum(exp(x))` along a dimension, or over a tuple of them."""
     x, dtype = as_tensor(input), float_type(input)
     rows, item = _rows(x, dim), widened(x, dtype)
-    peak = rows.reduce("softmax.max", PEAK, item)
+    peak = held_constant(rows.reduce("softmax.max", PEAK, item))
     weights = stage(x.shape, lambda *i: below_peak(item(*i), peak(*rows.row_of(i))), "softmax.exp")
     total = rows.reduce("softmax.sum", reducers.sum, weights)
     scale = each("softmax.scale", lambda s: 1 / s, total)
@@ -51,7 +55,7 @@ def _log_of_sum(name: str, rows: Rows, item: Any, peak: Tensor) -> Tensor:
         return item(*index) - peak(*rows.row_of(index))
 
     def weight(*index: Any) -> Any:
-        return scalar.if_then_else(gap(*index).equal(0), 0, scalar.exp(gap(*index)))
+        return scalar.exp(gap(*index)) - gap(*index).equal(0).astype(peak.dtype)
 
     rest = rows.reduce(f"{name}.sum", reducers.sum, weight)
     ties = rows.reduce(f"{name}.ties", reducers.sum, lambda *i: gap(*i).equal(0).astype("int32"))
@@ -63,7 +67,7 @@ def log_softmax(input: Operand, dim: Any = -1) -> Tensor:
     """The logarithm of `softmax`, which stays finite where that is 0."""
     x, dtype = as_tensor(input), float_type(input)
     rows, item = _rows(x, dim), widened(x, dtype)
-    peak = rows.reduce("log_softmax.max", reducers.max, item)
+    peak = held_constant(rows.reduce("log_softmax.max", reducers.max, item))
     excess = _log_of_sum("log_softmax", rows, item, peak)
 
     def value(*index: Any) -> Any:
@@ -78,7 +82,7 @@ def logsumexp(input: Operand, dim: Any = None, keepdim: bool = False) -> Tensor:
     """`log(sum(exp(x)))`."""
     x, dtype = as_tensor(input), float_type(input)
     rows, item = Rows(shape_of(x), dim, keepdim), widened(x, dtype)
-    peak = _finite_or_zero(rows.reduce("logsumexp.max", reducers.max, item))
+    peak = held_constant(_finite_or_zero(rows.reduce("logsumexp.max", reducers.max, item)))
     excess = _log_of_sum("logsumexp", rows, item, peak)
     return each("logsumexp", lambda a, b: (a + b).cast(dtype), peak, excess)
 

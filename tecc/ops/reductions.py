@@ -11,6 +11,7 @@ from tecc.lang import functions as scalar
 from tecc.lang import reducers
 from tecc.lang.declare import compute
 from tecc.lang.expression import Expression, convert
+from tecc.lang.gradient.reductions import multiply_all
 from tecc.lang.tensor import Tensor
 from tecc.lang.whole.broadcasting import as_tensor, converted, each
 from tecc.lang.whole.contraction import axes_over, reduced
@@ -21,7 +22,6 @@ from tecc.lang.whole.sizes import Index, Shape, checked_axes, checked_axis, prod
 from tecc.ops.elementwise import truth
 
 Reducer = Callable[..., Any]
-multiply_all = reducers.comm_reducer(lambda a, b: a * b, lambda t: scalar.const(1, t), "prod")
 
 
 class Rows:

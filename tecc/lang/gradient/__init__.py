@@ -1,0 +1,1 @@
+"""`tecc.gradient`: reverse-mode differentiation, from tensor expressions to tensor expressions."""
