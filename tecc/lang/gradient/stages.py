@@ -51,7 +51,7 @@ def tabulated(
             x.var: i.as_index() if x.begin is ZERO else i.as_index() + x.begin
             for x, i in zip(data, index, strict=True)
         }
-        axes = []
+        axes: list[Axis] = []
         for loop in over:
             var, begin, extent = loop.map(substituter(values))
             axes.append(Axis(f"k{len(axes)}", extent, begin, is_reduction=True))
