@@ -119,6 +119,7 @@ MODULES: Final[dict[str, Names]] = {
         *_TENSOR_CLASSES,
         ("tecc.schedule.schedule", "Schedule"),
         ("tecc.schedule.stage", "Stage"),
+        ("tecc", "gradient"),
         (".expressions", "const=te_const"),
         (".building", "create_prim_func"),
     ),

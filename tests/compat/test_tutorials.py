@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import tecc
 from tests.support import numbers
 
 
@@ -262,3 +263,18 @@ def test_data_and_reduction_axes_fuse_by_kind(tvm, te):
     assert len(s[B].leaf_iter_vars) == 3
     a = numbers(2, 3, 4, 5)
     np.testing.assert_array_equal(run(tvm, s, [A, B], [a], (2, 3)), a.sum((2, 3)))
+
+
+def test_gradients_of_operators(tvm):
+    te, topi = tvm.te, tvm.topi
+    X, W = te.placeholder((1, 2, 4, 4), "float64"), te.placeholder((3, 2, 3, 3), "float64")
+    features = topi.nn.pool(topi.nn.conv2d(X, W, 1, 1, 1), [2, 2], [2, 2], [0] * 4, "avg")
+    Y = topi.nn.log_softmax(topi.reshape(topi.tanh(features), (1, 12)))
+    assert tecc.te.gradient(Y, X)[0].shape == (*Y.shape, *X.shape)
+    slopes = te.gradient(Y, [X, W], head=topi.full_like(Y, 1.0))
+    x, w = numbers(1, 2, 4, 4, dtype="float64") / 9, numbers(3, 2, 3, 3, dtype="float64") / 9
+    s = te.create_schedule([slope.op for slope in slopes])
+    got = run(tvm, s, [X, W, *slopes], [x, w], x.shape, w.shape)
+    tvm.testing.check_numerical_grads(
+        lambda x, w: tecc.evaluate(Y, {X: x, W: w}).sum(), [x, w], got, atol=1e-6, rtol=1e-4
+    )
