@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Final
 
 from rich.console import Console
@@ -35,6 +36,12 @@ def _models() -> Iterator[Workload | Pending]:
     return models.workloads()
 
 
+def _in_pytorch(suite: str) -> Iterator[Workload | Pending]:
+    from benchmarks import backend
+
+    return backend.SUITES[suite]()
+
+
 SUITES: Final[dict[str, Callable[[], Iterator[Workload | Pending]]]] = {
     **automatic.SUITES,
     "gemm": gemm.workloads,
@@ -43,6 +50,7 @@ SUITES: Final[dict[str, Callable[[], Iterator[Workload | Pending]]]] = {
     "export": export.workloads,
     "jit": jit.workloads,
     "models": _models,
+    **{name: partial(_in_pytorch, name) for name in ("backend", "backend-compile", "alternate")},
     "parallel": parallel.workloads,
     "build": build.workloads,
     "import": startup.workloads,

@@ -54,7 +54,7 @@ class OpenMPTeam:
 
     def __init__(self, library_path: str) -> None:
         library = ctypes.CDLL(library_path)
-        found = [getattr(library, x, None) for x in ("GOMP_parallel", "omp_get_thread_num")]
+        found = [getattr(library, x, 0) for x in ("GOMP_parallel", "omp_get_thread_num")]
         self._functions = (ctypes.c_void_p * 2)(*(ctypes.cast(x, ctypes.c_void_p) for x in found))
         self._address = ctypes.addressof(self._functions) if all(self._functions) else None
         with llvm.lock:

@@ -14,14 +14,15 @@ from weakref import WeakValueDictionary
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 
-from tecc.errors import ArgumentError, BoundsError, BuildError
+from tecc.errors import ArgumentError, BuildError
+from tecc.frontends.torch.backend.declining import REFUSALS
 from tecc.frontends.torch.backend.decompositions import decompositions
 from tecc.frontends.torch.backend.kernel import Kernel
 from tecc.frontends.torch.backend.regions import Call, Region, regions_of, with_calls
 from tecc.frontends.torch.backend.report import describe
 from tecc.frontends.torch.backend.sizes import formula_of
 from tecc.frontends.torch.backend.subgraph import Step, inputs_of, is_size, subgraph_of
-from tecc.frontends.torch.backend.support import REFUSALS, reasons_to_leave
+from tecc.frontends.torch.backend.support import reasons_to_leave
 
 Report = Callable[[str], object]
 
@@ -82,7 +83,7 @@ def _call_of(region: Region, symbols: Mapping[Any, Any], report: Report) -> Call
         sizes, tensors = args[:count], args[count:]
         try:
             return kernel(sizes, tensors)
-        except (ArgumentError, BoundsError) as error:
+        except (ArgumentError, *REFUSALS) as error:
             report(f"PyTorch takes over one call of a region: {error.problem}")
         # If the fault is the caller's, such as a wrong index, PyTorch raises its own error.
         return subgraph.run(dict(zip(subgraph.symbols, sizes, strict=True)), tensors, _in_pytorch)

@@ -36,21 +36,16 @@ class Call(NamedTuple):
 
 def regions_of(module: Any, left: Collection[Any]) -> list[Region]:
     nodes = list(module.graph.nodes)
-    places = {node: place for place, node in enumerate(nodes)}
-    views = {x for x in nodes if x.op == "call_function" and x not in left and is_view(x)}
-    groups = [[x for x in group if x not in views] for group in _partitions(module, left)]
-    groups = [_with_views(group, views) for group in groups if group]
-    taken = {node for group in groups for node in group} | views
-    needed = _with_views([node for node in nodes if node not in taken], views, sizes=True)
-    needed |= {x for node in needed for x in node.all_input_nodes}
-    needed |= {x for group in groups for x in inputs_of(list(group))}
-    ordered = sorted(
-        (sorted(x, key=places.__getitem__) for x in groups), key=lambda x: places[x[-1]]
-    )
-    regions = [
-        Region(tuple(x), tuple(n for n in x if n in needed and n not in views)) for x in ordered
-    ]
-    return [region for region in regions if region.outputs]
+    place = {node: number for number, node in enumerate(nodes)}.__getitem__
+    taken = {node for node in nodes if node.op == "call_function" and node not in left}
+    views = set(filter(is_view, taken))
+    tensor_views = {node for node in views if not is_size(node)}
+    parts = [_with_views(set(part) - views, tensor_views) for part in _partitions(module, left)]
+    groups = [tuple(sorted(part, key=place)) for part in parts if part]
+    needed = {x for node in _with_views(set(nodes) - taken, views) for x in node.all_input_nodes}
+    needed = needed.union(*map(inputs_of, groups)) - views
+    regions = [Region(group, tuple(filter(needed.__contains__, group))) for group in groups]
+    return sorted((x for x in regions if x.outputs), key=lambda x: place(x.nodes[-1]))
 
 
 def _partitions(module: Any, left: Collection[Any]) -> list[Iterable[Any]]:
@@ -66,12 +61,12 @@ def _partitions(module: Any, left: Collection[Any]) -> list[Iterable[Any]]:
     return [partition.nodes for partition in partitions]
 
 
-def _with_views(nodes: list[Any], views: Collection[Any], *, sizes: bool = False) -> set[Any]:
-    """Add the views that the nodes read. A region has formulas for sizes, and needs no nodes."""
+def _with_views(nodes: Collection[Any], views: Collection[Any]) -> set[Any]:
+    """Add those of the views that the nodes read."""
     found, waiting = set(nodes), list(nodes)
     while waiting:
         for x in waiting.pop().all_input_nodes:
-            if x in views and x not in found and (sizes or not is_size(x)):
+            if x in views and x not in found:
                 found.add(x)
                 waiting.append(x)
     return found
@@ -79,7 +74,7 @@ def _with_views(nodes: list[Any], views: Collection[Any], *, sizes: bool = False
 
 def with_calls(module: Any, left: Collection[Any], calls: Mapping[Region, Call]) -> Any:
     """Return a module in which each region is one call. It takes its arguments as one list."""
-    graph, new = torch.fx.Graph(), {}
+    graph, new = torch.fx.Graph(), dict[Any, Any]()
     makers = {node: region for region in calls for node in region.outputs}
 
     def sources(item: Any) -> list[Any]:

@@ -13,7 +13,7 @@ from typing import Any, Final, TypeAlias
 
 import torch
 
-from tecc.errors import UnsupportedError
+from tecc.frontends.torch.backend.declining import declined
 from tecc.lang import reducers
 
 Formula: TypeAlias = Any
@@ -37,7 +37,7 @@ def formula_of(size: Any) -> Formula:
 def example_of(size: Any) -> int:
     example: int | None = size.node.hint if isinstance(size, torch.SymInt) else size
     if example is None:
-        raise UnsupportedError("a size depends on the data", "leave it to PyTorch")
+        raise declined("a size depends on the data")
     return example
 
 
@@ -54,4 +54,4 @@ def evaluated(formula: Formula, symbols: Mapping[Any, Any]) -> Any:
         return reduce(_EXTREMES[kind][any(type(part) is not int for part in parts)], parts)
     if kind == "Pow" and type(parts[1]) is int and parts[1] > 0:
         return reduce(operator.mul, parts[:1] * parts[1])
-    raise UnsupportedError(f"tecc cannot compute the size {formula}", "leave it to PyTorch")
+    raise declined(f"tecc cannot compute the size {formula}")

@@ -10,7 +10,7 @@ import sympy
 import torch
 from torch.fx.node import map_aggregate
 
-from tecc.errors import UnsupportedError
+from tecc.frontends.torch.backend.declining import declined
 from tecc.frontends.torch.backend.sizes import Formula, evaluated, example_of, formula_of
 from tecc.ir.dtypes import DATA_TYPES, DType
 
@@ -95,7 +95,7 @@ def subgraph_of(nodes: Sequence[Any], outputs: Sequence[Any]) -> Subgraph:
         if isinstance(x, torch.fx.Node):
             return formula(x.meta["val"]) if is_size(x) else Earlier(numbers[x])
         if not (x is None or isinstance(x, _PLAIN)):
-            raise _left(f"it takes a {type(x).__name__}")
+            raise declined(f"it takes a {type(x).__name__}")
         return x
 
     def form(node: Any) -> Any:
@@ -105,19 +105,22 @@ def subgraph_of(nodes: Sequence[Any], outputs: Sequence[Any]) -> Subgraph:
         return _form_of(value, formula)
 
     forms = tuple(map(form, inputs))
-    steps = [Step(x.target, *map_aggregate((x.args, x.kwargs), argument), form(x)) for x in nodes]
+    steps = [
+        Step(x.target, map_aggregate(x.args, argument), map_aggregate(x.kwargs, argument), form(x))
+        for x in nodes
+    ]
     return Subgraph(tuple(symbols), forms, tuple(steps), tuple(numbers[x] for x in outputs))
 
 
 def _form_of(tensor: Any, formula: Callable[[Any], Formula]) -> Form:
     if not isinstance(tensor, torch.Tensor):
-        raise _left("a value is not a tensor or a size")
+        raise declined("a value is not a tensor or a size")
     if tensor.device.type != "cpu":
-        raise _left(f"a tensor is on the device {tensor.device}")
+        raise declined(f"a tensor is on the device {tensor.device}")
     if tensor.layout is not torch.strided or tensor.is_nested or tensor.is_neg():
-        raise _left("a tensor is not a plain array")
+        raise declined("a tensor is not a plain array")
     if tensor.dtype not in DTYPES:
-        raise _left(f"tecc has no type {tensor.dtype}")
+        raise declined(f"tecc has no type {tensor.dtype}")
     sizes, strides = ([example_of(x) for x in each] for each in (tensor.shape, tensor.stride()))
     moving = [d for d, size in enumerate(sizes) if size != 1]
     by_stride = iter(sorted(moving, key=lambda d: -strides[d]))
@@ -128,7 +131,3 @@ def _form_of(tensor: Any, formula: Callable[[Any], Formula]) -> Form:
         span *= sizes[d]
     known = tuple(map(formula, tensor.stride())) if is_dense else None
     return Form(tensor.dtype, tuple(map(formula, tensor.shape)), order, known)
-
-
-def _left(reason: str) -> UnsupportedError:
-    return UnsupportedError(reason, "leave it to PyTorch")

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Collection
 from typing import Any, Final
 
-from tecc.errors import BoundsError, BuildError, ExpressionError, ScheduleError, UnsupportedError
+import torch
+
 from tecc.frontends.torch.backend.converters import CONVERTERS
+from tecc.frontends.torch.backend.declining import REFUSALS, declined
 from tecc.frontends.torch.backend.importer import import_subgraph
-from tecc.frontends.torch.backend.sizes import formula_of
+from tecc.frontends.torch.backend.sizes import example_of, formula_of
 from tecc.frontends.torch.backend.subgraph import is_size, subgraph_of
 
-REFUSALS: Final = (BoundsError, BuildError, ExpressionError, ScheduleError, UnsupportedError)
-"""The errors that are about a graph, and not about the user's settings."""
+_ATTENTION: Final = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu.default
+_ITS_BACKWARD: Final = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu_backward.default
+_MOST_SCORES: Final = 8 << 20
 
 
 def is_view(node: Any) -> bool:
@@ -30,7 +34,7 @@ def reasons_to_leave(graph: Any, symbols: Collection[Any]) -> dict[Any, str]:
     if any(getattr(getattr(x.target, "_schema", None), "is_mutable", False) for x in calls):
         return dict.fromkeys(calls, "the graph writes to a tensor in place")
     reasons: dict[Any, str] = {}
-    tried: dict[str, None] = {}
+    tried: set[str] = set()
     for node in calls:
         if node.target is operator.getitem:
             if (source := node.args[0]) in reasons or source.op != "call_function":
@@ -43,23 +47,37 @@ def reasons_to_leave(graph: Any, symbols: Collection[Any]) -> dict[Any, str]:
     return reasons
 
 
-def _try(node: Any, symbols: Collection[Any], tried: dict[str, None]) -> None:
+def _try(node: Any, symbols: Collection[Any], tried: set[str]) -> None:
     if is_size(node):
         _require_known(getattr(formula_of(node.meta["val"]), "free_symbols", ()), symbols)
         return
     if node.target not in CONVERTERS:
-        raise UnsupportedError("tecc does not have this operator", "leave it to PyTorch")
+        is_random = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
+        raise declined("it draws random numbers" if is_random else "it has no converter")
+    if (scores := _stored_scores(node)) > _MOST_SCORES:
+        raise declined(f"tecc would store its {scores:,} scores, and PyTorch does not")
     subgraph = subgraph_of([node], [])
     _require_known(subgraph.symbols, symbols)
     result = subgraph.steps[0].result
     forms = result if isinstance(result, list) else [result]
     if not is_view(node) and any(form.strides is None for form in forms):
-        raise UnsupportedError("its result has gaps in memory", "leave it to PyTorch")
+        raise declined("its result has gaps in memory")
     if (key := repr(subgraph)) not in tried:
         import_subgraph(subgraph)
-        tried[key] = None
+        tried.add(key)
+
+
+def _stored_scores(node: Any) -> int:
+    """Attention with one result is one kernel. In training it has several, which share scores."""
+    if node.target not in (_ATTENTION, _ITS_BACKWARD):
+        return 0
+    if node.target is _ATTENTION and sum(bool(result.users) for result in node.users) < 2:
+        return 0
+    first = int(node.target is _ITS_BACKWARD)
+    query, key = (x.meta["val"].shape for x in node.args[first : first + 2])
+    return math.prod(map(example_of, (*query[:3], key[2])))
 
 
 def _require_known(used: Collection[Any], symbols: Collection[Any]) -> None:
     if not all(symbol in symbols for symbol in used):
-        raise UnsupportedError("a size is not known when the graph starts", "leave it to PyTorch")
+        raise declined("a size is not known when the graph starts")

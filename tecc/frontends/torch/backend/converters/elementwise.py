@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, Final
 
 import torch
+import torch._inductor.inductor_prims  # It defines prims::fma, which Dynamo writes for addcmul_.
 
 from tecc import ops
 from tecc.frontends.torch.backend.converters.table import Result, converts, decline_if, working
@@ -24,10 +25,11 @@ _IN_RESULT_TYPE: Final[dict[str, Callable[..., Tensor]]] = {
     **{f"a{x}": getattr(ops, f"arc{x}") for x in "sin cos tan tan2 sinh cosh tanh".split()},  # noqa: SIM905
     "neg": ops.negative,
     "mul.Tensor mul.Scalar": ops.multiply,
-    "div.Tensor div.Scalar": ops.divide,
+    "div.Tensor div.Scalar true_divide.Tensor true_divide.Scalar": ops.divide,
     "pow.Tensor_Scalar pow.Tensor_Tensor pow.Scalar": ops.power,
     "copysign.Tensor": ops.copysign,
     "clamp clamp.Tensor hardtanh": ops.clip,
+    "prims::fma": lambda a, b, c: a * b + c,
     "gelu": ops.gelu,
     "leaky_relu": ops.leaky_relu,
     "softplus": ops.softplus,
@@ -103,9 +105,7 @@ def _subtract(result: Result, a: Any, b: Any, alpha: Any) -> Tensor:
 
 def _division(function: Callable[..., Tensor], result: Result, a: Any, b: Any) -> Tensor:
     is_safe = result.dtype.is_float or (isinstance(b, int) and b != 0)
-    decline_if(
-        not is_safe, "PyTorch raises an error for an integer divisor of 0, and tecc would not"
-    )
+    decline_if(not is_safe, "tecc would not raise for an integer divisor of 0")
     return function(working(a, result.dtype), working(b, result.dtype))
 
 

@@ -55,6 +55,9 @@ def _index(result: Result, x: Tensor, indices: list[Tensor | None]) -> Tensor:
 def _index_put(
     result: Result, x: Tensor, indices: list[Any], values: Tensor, accumulate: bool
 ) -> Tensor:
+    first = indices[0]
+    if len(indices) == 1 and type_of(first).is_bool and not (values.ndim or accumulate):
+        return ops.where(first[(..., *[None] * (x.ndim - first.ndim))], values, x)
     _require_positions(indices)
     decline_if(any(at is None for at in indices), "it skips a dimension")
     return ops.index_put(x, indices, values, accumulate)

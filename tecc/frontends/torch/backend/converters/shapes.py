@@ -20,7 +20,7 @@ from tecc.lang.whole.slicing import from_either_end
 from tecc.ops.shapes import cut
 
 
-@converts("alias clone _to_copy lift_fresh_copy expand")
+@converts("alias clone _to_copy lift_fresh_copy expand prims::convert_element_type")
 def _itself(result: Result, x: Tensor, *options: Any) -> Tensor:
     """The result's type, shape and strides say all the rest."""
     return x

@@ -7,11 +7,12 @@ the operator's schema. PyTorch has checked the arguments and worked out the shap
 from __future__ import annotations
 
 from collections.abc import Callable
+from operator import attrgetter
 from typing import Any, Final, NamedTuple
 
 import torch
 
-from tecc.errors import UnsupportedError
+from tecc.frontends.torch.backend.declining import declined
 from tecc.ir.dtypes import DType
 from tecc.lang.tensor import Tensor
 from tecc.lang.whole.broadcasting import converted, element
@@ -29,12 +30,14 @@ class Result(NamedTuple):
 
 
 def converts(names: str) -> Callable[[Converter], Converter]:
-    """Register a converter for overloads, such as "add.Tensor relu"."""
+    """Register a converter for overloads, such as "add.Tensor relu prims::fma"."""
 
     def register(converter: Converter) -> Converter:
         for name in names.split():
-            packet, _, overload = name.partition(".")
-            CONVERTERS[getattr(getattr(torch.ops.aten, packet), overload or "default")] = converter
+            path = name.replace("::", ".") if "::" in name else f"aten.{name}"
+            CONVERTERS[attrgetter(path if "." in name else f"{path}.default")(torch.ops)] = (
+                converter
+            )
         return converter
 
     return register
@@ -42,7 +45,7 @@ def converts(names: str) -> Callable[[Converter], Converter]:
 
 def decline_if(condition: object, reason: str) -> None:
     if condition:
-        raise UnsupportedError(reason, "leave it to PyTorch")
+        raise declined(reason)
 
 
 def working(x: Any, dtype: DType) -> Any:
