@@ -42,6 +42,12 @@ def _in_pytorch(suite: str) -> Iterator[Workload | Pending]:
     return backend.SUITES[suite]()
 
 
+def _training() -> Iterator[Workload | Pending]:
+    from benchmarks import training
+
+    return training.workloads()
+
+
 SUITES: Final[dict[str, Callable[[], Iterator[Workload | Pending]]]] = {
     **automatic.SUITES,
     "gemm": gemm.workloads,
@@ -51,6 +57,7 @@ SUITES: Final[dict[str, Callable[[], Iterator[Workload | Pending]]]] = {
     "jit": jit.workloads,
     "models": _models,
     **{name: partial(_in_pytorch, name) for name in ("backend", "backend-compile", "alternate")},
+    "training": _training,
     "parallel": parallel.workloads,
     "build": build.workloads,
     "import": startup.workloads,

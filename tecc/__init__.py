@@ -104,7 +104,7 @@ _ON_FIRST_USE: dict[str, str] = {
     "compat": "compat",
     "compile_model": "frontends.onnx.compile",
     "gradient": "lang.gradient.reverse",
-    "jit": "model.jit",
+    "jit": "frontends.jit",
     "load_module": "driver.load",
     "ops": "ops",
     "te": "te",

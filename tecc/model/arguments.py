@@ -12,6 +12,7 @@ from tecc.ir.dtypes import DATA_TYPES, DType, from_numpy
 from tecc.ir.operators import Array
 from tecc.lang.expression import Symbolic
 from tecc.model.dynamic import Dynamic
+from tecc.model.frameworks import Framework, framework_of
 from tecc.model.layouts import Layout, layout_of
 from tecc.model.trees import Tree, flatten, leaf_names
 from tecc.runtime.device import Device
@@ -70,6 +71,10 @@ class Arguments:
             raise ArgumentError(problem, "copy them to one device")
         return next(iter(remote or devices), None)
 
+    def framework(self) -> Framework | None:
+        """Return the library whose tensors the results should be."""
+        return next(filter(None, map(framework_of, self.leaves)), None)
+
     def forms(self, dynamic: Dynamic, *, reads_views: bool) -> tuple[Form, ...]:
         """Describe each leaf, and fill in `values` and `sizes`."""
         forms: list[Form] = []
@@ -125,6 +130,8 @@ def _as_numpy(name: str, leaf: Any) -> Array:
     if isinstance(leaf, np.ma.MaskedArray):
         raise ArgumentError(f"'{name}' has a mask, which would be lost", "pass its .filled(...)")
     try:
+        if framework := framework_of(leaf):
+            return as_numpy(framework.shared(name, leaf))
         return np.asarray(leaf) if isinstance(leaf, np.ndarray) else as_numpy(leaf)
     except (BufferError, RuntimeError) as error:
         problem = f"'{name}' cannot be shared through DLPack: {error}"

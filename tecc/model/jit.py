@@ -8,8 +8,10 @@ import sys
 import types
 import warnings
 import weakref
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from itertools import count, starmap, zip_longest
+from operator import itemgetter
 from typing import Any, Final, overload
 
 import numpy as np
@@ -19,22 +21,26 @@ from tecc.driver.module import Module
 from tecc.driver.targets import target_info
 from tecc.errors import ArgumentError, BuildError, here
 from tecc.ir.names import Names
+from tecc.lang.functions import Variable
 from tecc.model.arguments import Arguments, Form, is_array, is_scalar
 from tecc.model.dynamic import Dynamic
+from tecc.model.frameworks import Framework, Recorded, framework_of
 from tecc.model.program import Program, cached_runtime, compile_trace
 from tecc.model.trace import IS_TRACING, Trace
 from tecc.model.trees import flatten
 from tecc.runtime import llvm
 from tecc.runtime.cpu import native_address
-from tecc.runtime.device import Device
+from tecc.runtime.device import Device, cpu
 from tecc.runtime.dispatch import (
     ALL_OUTPUTS,
     CONTAINER_TYPES,
     ONLY_OUTPUT,
     SCALAR_TYPES,
     Dispatcher,
+    Guest,
     Items,
     Passed,
+    accept,
 )
 from tecc.runtime.dlpack import OPENCL
 from tecc.runtime.ndarray import NDArray
@@ -65,7 +71,13 @@ class Jit:
     # As a slot, `__call__` leads straight to native code, with no Python frame on the way.
     __slots__ = ("__call__", "__dict__", "__weakref__")
 
-    def __init__(self, function: Callable[..., Any], target: str | None, dynamic: Any) -> None:
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        target: str | None,
+        dynamic: Any,
+        symbols: Mapping[str, Variable] | None = None,
+    ) -> None:
         if not callable(function):
             problem = f"tecc.jit needs a function, but got {function!r}"
             raise BuildError(problem, 'pass options by name: @tecc.jit(target="opencl")')
@@ -77,6 +89,8 @@ class Jit:
         self._is_gpu = target is not None and target_info(target).is_gpu
         self._dynamic = Dynamic(dynamic, list(self._signature.parameters))
         self._programs: dict[Hashable, Program] = {}
+        self._symbols = symbols or {}
+        self._recorded: dict[Hashable, tuple[Trace, Recorded]] = {}
         self._dispatcher: Dispatcher | None = None
         self.__call__: Callable[..., Any] = self._call
         with llvm.lock:
@@ -106,7 +120,7 @@ class Jit:
             raise ArgumentError("module() takes arrays, not tensors", "pass np.empty(shape, dtype)")
         target = self._target_for(arguments.device())
         with llvm.lock:
-            trace = Trace(self._apply, arguments, arguments.forms(self._dynamic, reads_views=False))
+            trace = self._trace(arguments, arguments.forms(self._dynamic, reads_views=False))
             return Module(compile_trace(trace, target, self._name))
 
     def _bind(self, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
@@ -119,6 +133,9 @@ class Jit:
     def _apply(self, named: dict[str, Any]) -> Any:
         bound = inspect.BoundArguments(self._signature, named)
         return self._function(*bound.args, **bound.kwargs)
+
+    def _trace(self, arguments: Arguments, forms: Sequence[Form]) -> Trace:
+        return Trace(self._apply, arguments, forms, self._symbols)
 
     def _target_for(self, device: Device | None) -> str:
         if device is None or device.device_type != OPENCL:
@@ -136,18 +153,53 @@ class Jit:
         device = arguments.device()
         target = self._target_for(device)
         is_gpu = target_info(target).is_gpu
+        framework, items = arguments.framework(), Items(args, kwargs)
+        if framework and any(_wanted(arguments)):
+            return self._record(framework, arguments, target, items)
         forms = arguments.forms(self._dynamic, reads_views=not is_gpu)
+        if framework and (device is None or device.device_type != OPENCL):
+            device = cpu()
+        else:
+            framework = None
         if is_gpu:
             program = self._program(arguments, forms, target)
-            return program.trace.result(program.run_on_device(arguments, device))
+            return program.trace.result(
+                _adopted(framework, program.run_on_device(arguments, device))
+            )
         # Without arrays, only this path can tell a call from within another trace.
-        key = self._shortcuts().key(*args, **kwargs) if arguments.has_arrays() else None
+        key = self._key(items) if arguments.has_arrays() else None
         program = self._program(arguments, forms, target)
-        inputs, outputs = program.run_on_host(arguments, forms, device)
-        # Another thread may have changed a container meanwhile.
-        if key and key == self._shortcuts().key(*args, **kwargs):
-            self._add_shortcut(key, Items(args, kwargs), program, inputs, outputs)
-        return program.trace.result(outputs)
+        with framework.threads() if framework else nullcontext():
+            inputs, outputs = program.run_on_host(arguments, forms, device)
+        if key and (numbers := self._places(key, items)):
+            self._add_shortcut(
+                key, items, program, zip_longest(inputs, numbers), outputs, framework
+            )
+        return program.trace.result(_adopted(framework, outputs))
+
+    def _record(self, framework: Framework, arguments: Arguments, target: str, items: Items) -> Any:
+        """Make a call that the framework can differentiate."""
+        if (device := arguments.device()) and device.device_type == OPENCL:
+            problem = f"a tensor needs a gradient, but another array is on {device}"
+            raise ArgumentError(problem, "copy that one to the host, or turn gradients off")
+        key, wanted = self._key(items), _wanted(arguments)
+        forms = arguments.forms(self._dynamic, reads_views=False)
+        kind = tuple(arguments.trees.items()), forms, wanted
+        with llvm.lock:
+            if kind not in self._recorded:
+                self._make_room(self._recorded)
+                new = self._trace(arguments, forms)
+                self._recorded[kind] = (
+                    new,
+                    framework.recorded(new.seen, new.outputs, wanted, target),
+                )
+            trace, run = self._recorded[kind]
+        finish = trace.result if trace.tree else itemgetter(0)
+        if key and (numbers := self._places(key, items)):
+            self._shortcuts().add_detour(
+                key, items, lambda *x: finish(run(*[x[n] for n in numbers]))
+            )
+        return finish(run(*filter(_is_input, arguments.leaves)))
 
     def _program(self, arguments: Arguments, forms: tuple[Form, ...], target: str) -> Program:
         key = tuple(arguments.trees.items()), forms, target
@@ -156,23 +208,22 @@ class Jit:
         # One lock for all compiling, which a fork waits for.
         with llvm.lock:
             if key not in self._programs:
-                self._make_room()
-                trace = Trace(self._apply, arguments, forms)
-                self._programs[key] = Program(trace, target, self._name)
+                self._make_room(self._programs)
+                self._programs[key] = Program(self._trace(arguments, forms), target, self._name)
             elif self._programs[key].may_be_tuned:
                 self._programs[key] = self._programs[key].with_latest_tuning()
             return self._programs[key]
 
-    def _make_room(self) -> None:
-        if len(self._programs) == MANY_PROGRAMS:
+    def _make_room(self, known: dict[Hashable, Any]) -> None:
+        if len(known) == MANY_PROGRAMS:
             place = here()
             text = (
                 f"'{self._name}' has been compiled for {MANY_PROGRAMS} kinds of call. List sizes "
                 "that vary in dynamic=, and pass numbers that vary as NumPy floats or 0-d arrays."
             )
             warnings.warn_explicit(text, RuntimeWarning, place.file, place.line)
-        if len(self._programs) == MAX_PROGRAMS:
-            del self._programs[next(iter(self._programs))]
+        if len(known) == MAX_PROGRAMS:
+            del known[next(iter(known))]
             self._shortcuts().clear()
 
     def _shortcuts(self) -> Dispatcher:
@@ -182,25 +233,54 @@ class Jit:
                 self.__call__ = self._dispatcher.call
         return self._dispatcher
 
-    def _add_shortcut(
-        self, key: bytes, items: Items, program: Program, inputs: list[Any], outputs: list[Any]
-    ) -> None:
-        trace, entry = program.trace, program.module.entry_func
-        address = native_address(entry)
-        if address is None or not all(map(_has_exact_key, items.all)):
-            return
+    def _key(self, items: Items) -> bytes | None:
+        for item in items.all:
+            if framework := framework_of(item):
+                accept(type(item), framework.state)
+        key: bytes | None = self._shortcuts().key(*items.args, **items.kwargs)
+        return key
+
+    def _places(self, key: bytes, items: Items) -> list[int] | None:
+        """Return the numbers of the items that are inputs, if the call can have a shortcut."""
+        # Another thread may have changed a container meanwhile.
+        if key != self._key(items) or not all(map(_has_exact_key, items.all)):
+            return None
         # Keywords come in any order, so the numbers of the arguments are bound like the arguments.
         order: list[int] = []
-        named = dict(zip(items.keywords, count(items.positional)))
-        flatten(self._bind(range(items.positional), named), order)
+        named = dict(zip(items.kwargs, count(len(items.args))))
+        flatten(self._bind(range(len(items.args)), named), order)
         leaves = [leaf for number in order for leaf in items.leaves(number)]
         numbers = [leaf for leaf in leaves if _is_input(items.all[leaf])]
-        if len(numbers) < sum(map(_is_input, items.all)):
-            return  # One is the key of a dict.
+        # With fewer, one is the key of a dict.
+        return numbers if len(numbers) == sum(map(_is_input, items.all)) else None
+
+    def _add_shortcut(
+        self,
+        key: bytes,
+        items: Items,
+        program: Program,
+        inputs: Iterable[tuple[Any, int | None]],
+        outputs: list[Any],
+        framework: Framework | None,
+    ) -> None:
+        trace, entry = program.trace, program.module.entry_func
+        if (address := native_address(entry)) is None:
+            return
         result: Any = ALL_OUTPUTS if trace.returns_flat_tuple else trace.result
-        cells = list(starmap(Passed, zip_longest(inputs, numbers)))
+        guest = None
+        if framework:
+            tensors = _adopted(framework, outputs)
+            accept(type(tensors[0]), framework.state)
+            guest = Guest(list(map(framework.maker, tensors)), framework.threads())
+        cells = list(starmap(Passed, inputs))
         self._shortcuts().add(
-            key, items, (address, entry), cells, outputs, result if trace.tree else ONLY_OUTPUT
+            key,
+            items,
+            (address, entry),
+            cells,
+            outputs,
+            result if trace.tree else ONLY_OUTPUT,
+            guest,
         )
 
 
@@ -217,6 +297,16 @@ def _on_tuning_results() -> None:
 records.listeners.append(_on_tuning_results)
 
 
+def _wanted(arguments: Arguments) -> tuple[bool, ...]:
+    """Which arrays and scalars need a gradient."""
+    pairs = ((x, framework_of(x)) for x in arguments.leaves if _is_input(x))
+    return tuple(framework is not None and framework.wants_gradient(x) for x, framework in pairs)
+
+
+def _adopted(framework: Framework | None, outputs: list[Any]) -> list[Any]:
+    return list(map(framework.adopted, outputs)) if framework else outputs
+
+
 def _is_input(item: Any) -> bool:
     return is_array(item) or is_scalar(item)
 
@@ -225,6 +315,8 @@ def _has_exact_key(item: Any) -> bool:
     """Whether the native key of an item tells all that matters about it."""
     if type(item) is np.ndarray:
         return bool(item.flags.aligned and item.dtype.isnative)
+    if framework := framework_of(item):
+        return framework.state(item) is not None
     return type(item) in (NDArray, *SCALAR_TYPES, *CONTAINER_TYPES) or _is_fixed(item)
 
 

@@ -25,12 +25,21 @@ class Trace:
     """The compiled function takes `inputs`, then `loose_sizes`, then `outputs`."""
 
     def __init__(
-        self, function: Callable[[dict[str, Any]], Any], arguments: Arguments, forms: Sequence[Form]
+        self,
+        function: Callable[[dict[str, Any]], Any],
+        arguments: Arguments,
+        forms: Sequence[Form],
+        symbols: Mapping[str, Variable],
     ) -> None:
-        self.sizes = {name: var(name) for name in arguments.sizes}
+        """`symbols` has the variables to use for some sizes and scalars, in place of new ones."""
+        self._symbols = symbols
+        self.sizes = {name: symbols.get(name, var(name)) for name in arguments.sizes}
         self.inputs: list[Tensor | Variable] = []
         self.binds: dict[Tensor, BufferView] = {}
-        leaves = iter(list(map(self._stand_in, arguments.leaves, forms)))
+        stand_ins = list(map(self._stand_in, arguments.leaves, forms))
+        self.seen = [x for x in stand_ins if isinstance(x, Symbolic)]
+        """What the function got for each array and scalar."""
+        leaves = iter(stand_ins)
         token = IS_TRACING.set(True)
         try:
             result = function({key: unflatten(x, leaves) for key, x in arguments.trees.items()})
@@ -52,7 +61,7 @@ class Trace:
 
     def _stand_in(self, leaf: Any, form: Form) -> Any:
         if isinstance(form, ScalarForm):
-            self.inputs.append(var(form.name, form.dtype.numpy))
+            self.inputs.append(self._symbols.get(form.name, var(form.name, form.dtype.numpy)))
             return self.inputs[-1]
         if not isinstance(form, ArrayForm):
             return leaf

@@ -6,18 +6,21 @@
 ;
 ; `self` is (types, shortcuts, general path). A shortcut is (plan, finisher, ...).
 
-%types = type { i64, ptr, ptr, ptr, ptr, ptr, ptr, ptr, ptr, ptr, ptr, i64 }
+%types = type { i64, ptr, ptr, ptr, ptr, ptr, ptr, ptr, ptr, ptr, ptr, i64, ptr }
 ; size of an object's header; ndarray, NDArray, int, float, np.float32, np.float64, tuple, list,
-; dict; the dtype uint8; the number of an NDArray's slots
+; dict; the dtype uint8; the number of an NDArray's slots; a dict from the types of other
+; libraries' tensors to (the function that fills in a DLTensor, the one that tells their state)
 %items = type { i64, [128 x ptr], [256 x i64] }
 ; The count of the items, the items, and the sources. The items are the arguments, and then the
 ; contents of each container among the items. A source is the address of an item's data, or its
 ; bits. After those come a zero and the addresses of the outputs.
-%plan = type { ptr, i64, i64, i64, [0 x %cell] }
-; entry, cell count, output count, result (0 the one output, 1 their tuple, 2 the finisher's)
+%plan = type { ptr, i64, i64, i64, ptr, ptr, [0 x %cell] }
+; entry, cell count, output count, result (0 the one output, 1 their tuple, 2 the finisher's), where
+; the team of threads is, where to put it for the call. With no entry, the finisher gets the items.
 %cell = type { i64, i64, ptr, ptr, i64, ptr }
 ; source, offset, DLTensor or null: a cell is the sum, or a copy of the DLTensor with that address
-; The outputs come last, and also have: dtype object, bytes to allocate, NDArray to imitate or null
+; The outputs come last, and also have: dtype object, bytes to allocate, NDArray to imitate or null.
+; With no dtype, the last is a function that makes another library's tensor.
 %ndarray = type { ptr, i32, ptr, ptr, ptr, ptr, i32 }
 ; NumPy's fields after the header: data, rank, shape, strides, base, dtype, flags
 %tensor = type { ptr, i32, i32, i32, i32, ptr, ptr, i64 }
@@ -60,6 +63,18 @@ look_up:
 run:
   ; Another thread may drop it from the table meanwhile.
   call void @Py_IncRef(ptr %shortcut)
+  %plan = call ptr @table_of(ptr %shortcut)
+  %function = load ptr, ptr %plan
+  %is_detour = icmp eq ptr %function, null
+  br i1 %is_detour, label %detour, label %native
+detour:
+  %finisher = call ptr @PyTuple_GetItem(ptr %shortcut, i64 1)
+  %count = load i64, ptr %items
+  %objects = getelementptr %items, ptr %items, i64 0, i32 1
+  %outcome = call ptr @PyObject_Vectorcall(ptr %finisher, ptr %objects, i64 %count, ptr null)
+  call void @Py_DecRef(ptr %shortcut)
+  ret ptr %outcome
+native:
   %result = call ptr @run(ptr %types, ptr %shortcut, ptr %items)
   call void @Py_DecRef(ptr %shortcut)
   %has_failed = icmp eq ptr %result, @_Py_NoneStruct
@@ -167,7 +182,7 @@ define internal ptr @type_of(ptr %object, i64 %header) {
   ret ptr %type
 }
 
-; Writes up to 27 words and returns how many, or 0 for too many dimensions or items.
+; Writes up to 28 words and returns how many, or 0 if the call can have no key.
 define internal i64 @describe(ptr %types.at, ptr %arg, ptr %words, ptr %source, ptr %items) {
 entry:
   %overflow.at = alloca i32
@@ -241,7 +256,7 @@ check_container:
   %is_dict = icmp eq ptr %type, %dict_type
   %is_sequence = or i1 %is_tuple, %is_list
   %is_container = or i1 %is_sequence, %is_dict
-  br i1 %is_container, label %container, label %identity
+  br i1 %is_container, label %container, label %check_guest
 container:
   %size = call i64 @PyObject_Size(ptr %arg)
   store i64 %size, ptr %second
@@ -249,6 +264,14 @@ container:
   %is_listed = call i1 @add_contents(ptr %items, ptr %arg, i64 %size, i1 %is_dict, ptr %getter)
   %written = select i1 %is_listed, i64 2, i64 0
   ret i64 %written
+check_guest:
+  %guests = extractvalue %types %types, 12
+  %guest = call ptr @PyDict_GetItem(ptr %guests, ptr %type)
+  %is_guest = icmp ne ptr %guest, null
+  br i1 %is_guest, label %foreign, label %identity
+foreign:
+  %guest_length = call i64 @describe_guest(ptr %guest, ptr %arg, ptr %words, ptr %source)
+  ret i64 %guest_length
 identity:
   ; A shortcut keeps such objects alive, so that no other gets the same address.
   store ptr null, ptr %words
@@ -328,6 +351,72 @@ exit:
   ret i64 %length
 }
 
+; As for an array, with the DLPack dtype in place of NumPy's, and the state at the end.
+define internal i64 @describe_guest(ptr %guest, ptr %arg, ptr %words, ptr %source) {
+entry:
+  %arg.at = alloca ptr
+  %tensor.at = alloca %tensor
+  store ptr %arg, ptr %arg.at
+  %asker = call ptr @PyTuple_GetItem(ptr %guest, i64 1)
+  %state = call ptr @PyObject_Vectorcall(ptr %asker, ptr %arg.at, i64 1, ptr null)
+  call void @Py_DecRef(ptr %state)  ; It is None or a bool, and those last.
+  %is_odd = icmp eq ptr %state, @_Py_NoneStruct
+  %has_raised = icmp eq ptr %state, null
+  %is_unusable = or i1 %is_odd, %has_raised
+  br i1 %is_unusable, label %decline, label %read
+read:
+  %data = call ptr @read_guest(ptr %guest, ptr %arg, ptr %tensor.at)
+  %has_data = icmp ne ptr %data, null
+  br i1 %has_data, label %check, label %decline
+check:
+  %tensor = load %tensor, ptr %tensor.at
+  %device = extractvalue %tensor %tensor, 1
+  %rank = extractvalue %tensor %tensor, 3
+  %dtype = extractvalue %tensor %tensor, 4
+  %shape = extractvalue %tensor %tensor, 5
+  %strides = extractvalue %tensor %tensor, 6
+  ; The second byte of the dtype is its bits.
+  %shifted = lshr i32 %dtype, 11
+  %bytes = and i32 %shifted, 31
+  %mask = sub i32 %bytes, 1
+  %low = ptrtoint ptr %data to i32
+  %excess = and i32 %low, %mask
+  %is_aligned = icmp eq i32 %excess, 0
+  %is_cpu = icmp eq i32 %device, 1
+  %has_room = icmp ule i32 %rank, 12
+  %is_readable = and i1 %is_aligned, %is_cpu
+  %is_usable = and i1 %is_readable, %has_room
+  br i1 %is_usable, label %write, label %decline
+write:
+  store ptr %data, ptr %source
+  %code = inttoptr i32 %dtype to ptr
+  %array.1 = insertvalue %ndarray zeroinitializer, i32 %rank, 1
+  %array.2 = insertvalue %ndarray %array.1, ptr %shape, 2
+  %array.3 = insertvalue %ndarray %array.2, ptr %strides, 3
+  %array = insertvalue %ndarray %array.3, ptr %code, 5
+  %length = call i64 @describe_array(%ndarray %array, ptr %words)
+  %state.at = getelementptr i64, ptr %words, i64 %length
+  store ptr %state, ptr %state.at
+  %total = add i64 %length, 1
+  ret i64 %total
+decline:
+  ret i64 0
+}
+
+; Fills in a DLTensor, and returns the address of the data, or null.
+define internal ptr @read_guest(ptr %guest, ptr %object, ptr %tensor.at) {
+  %reader.at = call ptr @table_of(ptr %guest)
+  %reader = load ptr, ptr %reader.at
+  %code = call i32 %reader(ptr %object, ptr %tensor.at)
+  %tensor = load %tensor, ptr %tensor.at
+  %base = extractvalue %tensor %tensor, 0
+  %offset = extractvalue %tensor %tensor, 7
+  %data = getelementptr i8, ptr %base, i64 %offset
+  %succeeded = icmp eq i32 %code, 0
+  %result = select i1 %succeeded, ptr %data, ptr null
+  ret ptr %result
+}
+
 ; ---- The call.
 
 ; Returns the result, null if the finisher raised, or a borrowed None if anything else failed.
@@ -352,7 +441,7 @@ entry:
   br i1 %has_tuple, label %next, label %failed
 next:
   %i = phi i64 [0, %entry], [%following, %advance]
-  %cell.at = getelementptr %plan, ptr %plan.at, i64 0, i32 4, i64 %i
+  %cell.at = getelementptr %plan, ptr %plan.at, i64 0, i32 6, i64 %i
   %cell = load %cell, ptr %cell.at
   %number = extractvalue %cell %cell, 0
   %source.at = getelementptr i64, ptr %sources, i64 %number
@@ -360,7 +449,10 @@ next:
   %is_output = icmp sge i64 %place, 0
   br i1 %is_output, label %allocate, label %fill
 allocate:
-  %output = call ptr @allocate(ptr %types, %cell %cell, ptr %source.at)
+  %dtype = extractvalue %cell %cell, 3
+  %is_guest = icmp eq ptr %dtype, null
+  %allocator = select i1 %is_guest, ptr @allocate_guest, ptr @allocate
+  %output = call ptr %allocator(ptr %types, %cell %cell, ptr %source.at)
   %has_room = icmp ne ptr %output, null
   br i1 %has_room, label %keep, label %failed
 keep:
@@ -386,8 +478,13 @@ advance:
   %has_more = icmp ult i64 %following, %cell_count
   br i1 %has_more, label %next, label %call
 call:
+  %team.from = extractvalue %plan %plan, 4
+  %team.to = extractvalue %plan %plan, 5
+  %team = load ptr, ptr %team.from
   %thread = call ptr @PyEval_SaveThread()
+  store atomic ptr %team, ptr %team.to monotonic, align 8
   %code = call i32 %function(ptr %cells, ptr %details)
+  store atomic ptr null, ptr %team.to monotonic, align 8
   call void @PyEval_RestoreThread(ptr %thread)
   %succeeded = icmp eq i32 %code, 0
   br i1 %succeeded, label %finish, label %failed
@@ -455,6 +552,34 @@ wrap:
   ret ptr %wrapped
 failed:
   call void @Py_DecRef(ptr %raw)
+  ret ptr null
+}
+
+; Has another library make an output, and stores its address.
+define internal ptr @allocate_guest(ptr %types.at, %cell %cell, ptr %address.at) {
+entry:
+  %tensor.at = alloca %tensor
+  %maker = extractvalue %cell %cell, 5
+  %output = call ptr @PyObject_Vectorcall(ptr %maker, ptr null, i64 0, ptr null)
+  %exists = icmp ne ptr %output, null
+  br i1 %exists, label %identify, label %failed
+identify:
+  %types = load %types, ptr %types.at
+  %header = extractvalue %types %types, 0
+  %guests = extractvalue %types %types, 12
+  %type = call ptr @type_of(ptr %output, i64 %header)
+  %guest = call ptr @PyDict_GetItem(ptr %guests, ptr %type)
+  %is_known = icmp ne ptr %guest, null
+  br i1 %is_known, label %read, label %failed
+read:
+  %address = call ptr @read_guest(ptr %guest, ptr %output, ptr %tensor.at)
+  store ptr %address, ptr %address.at
+  %has_memory = icmp ne ptr %address, null
+  br i1 %has_memory, label %done, label %failed
+done:
+  ret ptr %output
+failed:
+  call void @Py_DecRef(ptr %output)
   ret ptr null
 }
 

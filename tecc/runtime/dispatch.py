@@ -15,12 +15,15 @@ from tecc.ir.operators import Array
 from tecc.runtime import builtin, llvm
 from tecc.runtime.dlpack import as_struct, capsule_pointer, describe
 from tecc.runtime.ndarray import CACHE_LINE, NDArray, holding
+from tecc.runtime.pool import OpenMPTeam
 
 SCALAR_TYPES: Final = (np.float32, np.float64)
 """A key leaves the values of these out, so that a shortcut can pass them on."""
 CONTAINER_TYPES: Final = (tuple, list, dict)
 ONLY_OUTPUT, ALL_OUTPUTS, _FINISHED = 0, 1, 2
 MAX_SHORTCUTS: Final = 4096
+_GUEST_TYPES: Final[dict[type, tuple[bytes, Callable[[Any], bool | None]]]] = {}
+_NO_TEAM: Final = ctypes.c_void_p()
 
 _PYTHON_SYMBOLS: Final = (
     *("PyTuple_GetItem", "PyTuple_Size", "PyTuple_New", "PyTuple_SetItem", "PyList_GetItem"),
@@ -38,7 +41,7 @@ class Items:
 
     def __init__(self, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
         self.all = [*args, *kwargs.values()]
-        self.positional, self.keywords = len(args), list(kwargs)
+        self.args, self.kwargs = args, kwargs
         self._contents: dict[int, range] = {}
         for number, item in enumerate(self.all):  # It grows as it is read.
             if type(item) in CONTAINER_TYPES:
@@ -65,6 +68,25 @@ class Passed(NamedTuple):
     """None for an integer that stays the same."""
 
 
+class Guest(NamedTuple):
+    """For a call on another library's tensors: what allocates each output, and its threads."""
+
+    makers: list[Callable[[], Any]]
+    team: OpenMPTeam
+
+
+def accept(kind: Any, state: Callable[[Any], bool | None]) -> None:
+    """Let keys describe tensors of a type that has DLPack's C exchange API.
+
+    `state` tells what else matters about one. With None, the call has no key.
+    """
+    if kind not in _GUEST_TYPES:
+        capsule = kind.__dlpack_c_exchange_api__
+        table = (ctypes.c_int64 * 6).from_address(capsule_pointer(capsule, b"dlpack_exchange_api"))
+        # After a header of two words, the fourth function fills in a DLTensor.
+        _GUEST_TYPES[kind] = _words([table[5]]), state
+
+
 class Dispatcher:
     """`call` takes the shortcut for its arguments if there is one, and else calls `general`."""
 
@@ -72,10 +94,12 @@ class Dispatcher:
         self._shortcuts: dict[bytes, tuple[Any, ...]] = {}
         types = np.ndarray, NDArray, int, float, *SCALAR_TYPES, *CONTAINER_TYPES, np.dtype("uint8")
         header = object.__basicsize__
-        table = _words([header, *map(id, types), (NDArray.__basicsize__ - header) // 8])
+        slots = (NDArray.__basicsize__ - header) // 8
+        table = _words([header, *map(id, types), slots, id(_GUEST_TYPES)])
         with llvm.lock:
             self.call, self.key = (
-                builtin.bound(method, (table, self._shortcuts, general)) for method in _methods()
+                builtin.bound(method, (table, self._shortcuts, general, _GUEST_TYPES))
+                for method in _methods()
             )
 
     def clear(self) -> None:
@@ -89,16 +113,13 @@ class Dispatcher:
         inputs: Sequence[Passed],
         outputs: Sequence[Array | NDArray],
         result: int | Callable[[Sequence[Any]], Any],
+        guest: Guest | None = None,
     ) -> None:
         """Record how a call went. `entry` is the function's address, and what keeps it alive.
 
         Each item that is neither an input nor a container must be one that cannot change.
         """
-        # Whatever the key or the plan has the address of.
-        alive = [entry[1], *items.keywords]
-        for item in items.all:
-            if type(item) not in CONTAINER_TYPES:
-                alive.append(_host(item).dtype if isinstance(item, np.ndarray | NDArray) else item)
+        alive = [entry[1], guest, *_held(items)]
 
         def tensor(array: Array) -> int:
             alive.extend([array.dtype, model := as_struct(describe(array))])
@@ -106,22 +127,41 @@ class Dispatcher:
 
         kind = result if isinstance(result, int) else _FINISHED
         words = [entry[0], len(inputs) + len(outputs), len(outputs), kind]
+        words += guest.team.cells() if guest else [ctypes.addressof(_NO_TEAM)] * 2
         for value, number in inputs:
             if number is None:
                 words += len(items.all), value, 0, 0, 0, 0
             elif isinstance(value, np.ndarray):
-                offset = value.ctypes.data - _host(items.all[number]).ctypes.data
+                item = items.all[number]
+                is_guest = type(item) in _GUEST_TYPES  # Those never run backward.
+                offset = 0 if is_guest else value.ctypes.data - _host(item).ctypes.data
                 words += number, offset, tensor(value), 0, 0, 0
             else:
                 words += number, 0, 0, 0, 0, 0
-        for source, output in enumerate(outputs, len(items.all) + 1):
-            array, pattern = _host(output), _pattern(output)
+        for number, output in enumerate(outputs):
+            array, pattern = _host(output), guest.makers[number] if guest else _pattern(output)
             alive.append(pattern)
-            words += source, 0, tensor(array), id(array.dtype), array.nbytes + CACHE_LINE
-            words.append(0 if pattern is None else id(pattern))
+            words += len(items.all) + 1 + number, 0, tensor(array), 0 if guest else id(array.dtype)
+            words += array.nbytes + CACHE_LINE, 0 if pattern is None else id(pattern)
+        self._store(key, words, result, alive)
+
+    def add_detour(self, key: bytes, items: Items, function: Callable[..., Any]) -> None:
+        """Have calls like this one go to a function of all their items."""
+        self._store(key, [0] * 6, function, _held(items))
+
+    def _store(self, key: bytes, words: list[int], finisher: Any, alive: list[Any]) -> None:
         if len(self._shortcuts) >= MAX_SHORTCUTS:
             self.clear()
-        self._shortcuts[key] = _words(words), result, alive
+        self._shortcuts[key] = _words(words), finisher, alive
+
+
+def _held(items: Items) -> list[Any]:
+    """Return whatever a key has the address of."""
+    held: list[Any] = list(items.kwargs)
+    for item in items.all:
+        if type(item) not in CONTAINER_TYPES and type(item) not in _GUEST_TYPES:
+            held.append(_host(item).dtype if isinstance(item, np.ndarray | NDArray) else item)
+    return held
 
 
 def _host(array: Array | NDArray) -> Array:

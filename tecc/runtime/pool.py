@@ -56,17 +56,22 @@ class OpenMPTeam:
         library = ctypes.CDLL(library_path)
         found = [getattr(library, x, 0) for x in ("GOMP_parallel", "omp_get_thread_num")]
         self._functions = (ctypes.c_void_p * 2)(*(ctypes.cast(x, ctypes.c_void_p) for x in found))
-        self._address = ctypes.addressof(self._functions) if all(self._functions) else None
+        address = ctypes.addressof(self._functions) if all(self._functions) else None
+        self._address = ctypes.c_void_p(address)
         with llvm.lock:
             self._setting = ctypes.c_void_p.from_address(_library()[_TEAM])
         # In a child, libgomp would wait for ever for the threads that it had in the parent.
         os.register_at_fork(after_in_child=self._disband)
 
     def _disband(self) -> None:
-        self._address = None
+        self._address.value = None
+
+    def cells(self) -> tuple[int, int]:
+        """Native code does as `with` does by copying the word at one address to the other."""
+        return ctypes.addressof(self._address), ctypes.addressof(self._setting)
 
     def __enter__(self) -> None:
-        self._setting.value = self._address
+        self._setting.value = self._address.value
 
     def __exit__(self, *error: object) -> None:
         self._setting.value = None

@@ -36,6 +36,19 @@ def rewritten(outputs: Sequence[Tensor], rule: Rule) -> list[Tensor]:
     return [new.get(tensor, tensor) for tensor in outputs]
 
 
+def substituted(outputs: Sequence[Tensor], others: Mapping[Tensor, Tensor]) -> list[Tensor]:
+    """Rebuild a graph so that it reads other tensors in the place of some."""
+    new = dict(others)
+    ops = producers_first(
+        (x.op for x in outputs), lambda op: [x for x in op.input_tensors if x not in others]
+    )
+    for op in ops:
+        if any(tensor in new for tensor in op.input_tensors):
+            for before, after in zip(op.outputs, _reading(op, new).outputs, strict=True):
+                new.setdefault(before, after)
+    return [new.get(tensor, tensor) for tensor in outputs]
+
+
 def redefined(op: ComputeOp, body: Body, axes: Sequence[Axis] | None = None) -> ComputeOp:
     """Return a compute like `op`, with another body or with its axes in another order."""
     result = ComputeOp(op.name, op.origin, op.axis if axes is None else axes, body)

@@ -1,0 +1,60 @@
+"""Lets a `tecc.jit` function take and return PyTorch's tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Final
+
+import torch
+from torch.autograd import forward_ad
+
+from tecc.errors import ArgumentError
+from tecc.frontends.torch.autograd import record
+from tecc.frontends.torch.threads import pytorch_threads
+from tecc.model.backward import Part
+from tecc.model.frameworks import Framework, Recorded
+from tecc.runtime.ndarray import NDArray
+from tecc.runtime.pool import OpenMPTeam
+
+
+class _PyTorch:
+    def shared(self, name: str, tensor: Any) -> Any:
+        if not tensor.is_cpu or tensor.layout is not torch.strided or tensor.is_nested:
+            problem = f"'{name}' is not a dense tensor on the CPU"
+            raise ArgumentError(problem, "convert it with .cpu() or .to_dense()")
+        if forward_ad.unpack_dual(tensor).tangent is not None:
+            problem = f"'{name}' has a tangent, but only reverse-mode gradients are derived"
+            raise ArgumentError(problem, "use torch.autograd.grad or .backward()")
+        # A tensor may stand for zeros or for a negation, and leave that out of its memory.
+        return tensor.detach().clone() if tensor._is_zerotensor() else tensor.detach().resolve_neg()
+
+    def wants_gradient(self, tensor: Any) -> bool:
+        return bool(tensor.requires_grad and torch.is_grad_enabled())
+
+    @staticmethod
+    def state(tensor: Any) -> Any:
+        if tensor.is_neg() or forward_ad._current_level >= 0:
+            return None
+        return tensor.requires_grad and torch.is_grad_enabled()
+
+    def adopted(self, array: NDArray) -> Any:
+        # NumPy cannot share bfloat16, so the bits go as integers.
+        bits = torch.from_numpy(array._host.view(f"int{array._host.itemsize * 8}"))
+        return bits.view(getattr(torch, array.dtype)).detach()
+
+    def maker(self, tensor: Any) -> Callable[[], Any]:
+        return partial(
+            torch.empty(0, dtype=tensor.dtype, device="cpu").new_empty, tuple(tensor.shape)
+        )
+
+    def threads(self) -> OpenMPTeam:
+        return pytorch_threads()
+
+    def recorded(
+        self, inputs: list[Any], outputs: list[Any], wanted: tuple[bool, ...], target: str
+    ) -> Recorded:
+        return partial(record, Part(inputs, outputs, target).split(wanted))
+
+
+PYTORCH: Final[Framework] = _PyTorch()

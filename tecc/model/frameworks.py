@@ -1,0 +1,46 @@
+"""How `jit` learns of another library's tensors, such as PyTorch's, without importing it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, Final, Protocol
+
+from tecc.runtime.ndarray import NDArray
+from tecc.runtime.pool import OpenMPTeam
+
+Recorded = Callable[..., Sequence[Any]]
+"""Takes the arrays and scalars of a call, and returns its outputs with their history."""
+
+
+class Framework(Protocol):
+    def shared(self, name: str, tensor: Any) -> Any:
+        """Return the tensor's values, as something that DLPack can share."""
+
+    def wants_gradient(self, tensor: Any) -> bool: ...
+
+    def state(self, tensor: Any) -> bool | None:
+        """`wants_gradient`, or None for a tensor whose memory does not tell all about it."""
+
+    def adopted(self, array: NDArray) -> Any:
+        """Make a tensor of an array, without a copy."""
+
+    def maker(self, tensor: Any) -> Callable[[], Any]:
+        """Return a quick way to allocate more tensors like this one."""
+
+    def threads(self) -> OpenMPTeam: ...
+
+    def recorded(
+        self, inputs: list[Any], outputs: list[Any], wanted: tuple[bool, ...], target: str
+    ) -> Recorded:
+        """Make a differentiable function of a traced graph."""
+
+
+LOADERS: Final[dict[str, Callable[[], Framework]]] = {}
+"""By the name of the package that defines the type of the tensors."""
+
+
+def framework_of(leaf: Any) -> Framework | None:
+    for kind in type(leaf).__mro__ if hasattr(type(leaf), "__dlpack__") else ():
+        if load := LOADERS.get(kind.__module__.partition(".")[0]):
+            return load()
+    return None
