@@ -33,6 +33,7 @@ from tecc.ir.walk import loads_in, postorder, substituter
 from tecc.lang.axis import Axis, AxisVar
 from tecc.lang.constants import value_of
 from tecc.lang.scan import ScanOp
+from tecc.lang.state import updated_by
 from tecc.lang.tensor import Body, ComputeOp, Tensor
 from tecc.lowering.dots.products import narrow_product
 from tecc.lowering.shuffles import SHUFFLED_STRIDE
@@ -288,10 +289,16 @@ def step_stages(schedule: Schedule) -> set[Stage]:
 
 
 def needed_whole(schedule: Schedule) -> set[Stage]:
-    """Return the stages that must be stored whole: outputs, and what externs and scans read."""
+    """Return the stages that must be stored whole: outputs, and what externs and scans read.
+
+    So must a reader of values that an update replaces, since it cannot be put off.
+    """
     opaque = [stage.op for stage in schedule.stages if not isinstance(stage.op, ComputeOp)]
     read = {schedule[tensor] for op in opaque for tensor in op.input_tensors}
-    return read | {stage for stage in schedule.stages if stage.is_output}
+    replaced = {x for op in opaque if (x := updated_by(op)) is not None}
+    return read | {
+        x for x in schedule.stages if x.is_output or not replaced.isdisjoint(x.op.input_tensors)
+    }
 
 
 def are_constant(reads: Collection[Load]) -> bool:

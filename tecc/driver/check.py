@@ -15,6 +15,7 @@ from tecc.ir.dtypes import DType
 from tecc.ir.operators import Array
 from tecc.lang.evaluate import Evaluator, evaluate
 from tecc.lang.functions import Variable
+from tecc.lang.state import states_of
 from tecc.lang.tensor import PlaceholderOp, Tensor
 from tecc.runtime import ndarray
 from tecc.runtime.device import Device, cpu, device
@@ -33,11 +34,12 @@ def check(sch: Schedule, args: Sequence[Any], target: str = "llvm", *, seed: int
     function, where = build(sch, args, target, name="checked"), device(target)
     rng = np.random.default_rng(seed)
     compared, refusal = 0, None
+    lasts = {state: x for x, state in states_of(stage.op for stage in sch.stages).items()}
     for sizes in _size_choices(args):
         # If integers are used as indices, only small ones may be in range.
         for spread in (100, 1, 0):
             try:
-                case = _Case(args, sizes, rng, spread)
+                case = _Case(args, lasts, sizes, rng, spread)
             except (ArgumentError, BoundsError) as error:
                 refusal = error
                 continue
@@ -67,8 +69,14 @@ class _Case:
     """Random inputs of some sizes, and the outputs that they should give."""
 
     def __init__(
-        self, args: Sequence[Any], sizes: dict[Variable, int], rng: np.random.Generator, spread: int
+        self,
+        args: Sequence[Any],
+        lasts: dict[Tensor, Tensor],
+        sizes: dict[Variable, int],
+        rng: np.random.Generator,
+        spread: int,
     ) -> None:
+        """`lasts` gives the last update of each state."""
         self.args, self.sizes = args, sizes
         shape_of = Evaluator(sizes).shape_of
         shapes = {arg: shape_of(arg.buffer) for arg in args if isinstance(arg, Tensor)}
@@ -80,13 +88,16 @@ class _Case:
                 self.inputs.setdefault(arg, _random(rng, arg.node.dtype, (), spread).item())
             elif isinstance(arg.op, PlaceholderOp):
                 self.inputs[arg] = _random(rng, arg.buffer.dtype, shapes[arg], spread)
-        outputs = [tensor for tensor in shapes if tensor not in self.inputs]
-        self.expected = dict(zip(outputs, evaluate(outputs, self.inputs), strict=True))
+        outputs = {x: x for x in shapes if x not in self.inputs} | lasts
+        arrays = evaluate(list(outputs.values()), self.inputs)
+        self.expected = dict(zip(outputs, arrays, strict=True))
 
     def run(self, function: Module, where: Device) -> None:
         values = {**self.inputs, **self.expected}
         padded = {
-            x: _Padded(values[x], x in self.inputs) for x in self.args if isinstance(x, Tensor)
+            x: _Padded(self.inputs.get(x, values[x]), x in self.inputs)
+            for x in self.args
+            if isinstance(x, Tensor)
         }
         arrays = {
             x: p.array if where == cpu() else ndarray.array(p.array, where)

@@ -126,6 +126,8 @@ class Evaluator:
             self.scan(op)
         elif isinstance(op, ExternOp):
             self.clear(op.outputs)
+            if op.is_update:
+                self.arrays[op.output(0).buffer][...] = self.arrays[op.inputs[0].buffer]
             Interpreter(self.arrays, partial(self.values, origin=op.origin), op.origin).run(op.stmt)
         else:
             raise ArgumentError(f"there is no array for '{op.name}'", "add it to the inputs")

@@ -36,6 +36,8 @@ class ExternOp(Operation):
 
     inputs: tuple[Tensor, ...] = ()
     stmt: Stmt = NOTHING
+    is_update: bool = False
+    """Whether the output starts with the values of the first input, and replaces it."""
 
     @property
     def input_tensors(self) -> list[Tensor]:

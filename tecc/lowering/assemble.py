@@ -35,6 +35,7 @@ from tecc.lowering.placement import Placement
 from tecc.lowering.plan import Plan, enclosing
 from tecc.lowering.reductions import ReductionNest
 from tecc.lowering.signature import check_signature, entry_facts, requirements_of
+from tecc.lowering.state import check_updates, with_updates
 from tecc.lowering.tensorize import tensorized
 from tecc.schedule.schedule import Schedule
 
@@ -49,8 +50,10 @@ def assemble(
     """`layouts` gives the parameter for each tensor in `args` that is not dense."""
     arguments = {arg: layouts.get(arg, arg) for arg in args if isinstance(arg, Buffer)}
     params = tuple(arguments[arg] if isinstance(arg, Buffer) else arg for arg in args)
+    arguments = with_updates(schedule, arguments)
     requirements = requirements_of(schedule, params)
     placement = Placement(schedule, arguments, entry_facts(params, requirements), checks)
+    check_updates(placement)
     writer = _Writer(placement)
     for plan in placement.plans:
         plan.stmt = writer.write(plan)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from tecc.arith.poly import Poly
 from tecc.ir.expr import Buffer
+from tecc.lang.state import updated_by
 from tecc.lowering.placement import Placement
 from tecc.lowering.plan import Plan, Read
 
@@ -32,6 +33,7 @@ def in_place_pairs(placement: Placement) -> frozenset[tuple[Buffer, Buffer]]:
             and all(order[plan] < order[writer] for plan in placement.opaque_readers[source])
         )
 
-    outputs = [buffer for buffer in buffers if buffer in first_writer]
+    # State is read as well as written, so it is never the same array as another argument.
+    outputs = [x for x in buffers if x in first_writer and not updated_by(first_writer[x].stage.op)]
     inputs = [buffer for buffer in buffers if buffer not in first_writer]
     return frozenset((a, b) for b in outputs for a in inputs if is_harmless(a, b))

@@ -10,8 +10,10 @@ from tecc.autoschedule.auto import auto_schedule
 from tecc.driver.build import image_of, joined
 from tecc.driver.lower import first_nest
 from tecc.driver.targets import single_targets, target_info
+from tecc.errors import BuildError
 from tecc.lang.declare import compute
-from tecc.lang.tensor import PlaceholderOp, Tensor
+from tecc.lang.state import states_of
+from tecc.lang.tensor import PlaceholderOp, Tensor, producers_first
 from tecc.model.graph import Graph
 from tecc.model.rewrites.channels import Layouts
 from tecc.model.rewrites.folding import fold_constants, fold_scales
@@ -70,6 +72,12 @@ def compile_tensors(
     progress: Progress = _quiet,
 ) -> Image:
     """Each variant gets a schedule of its own."""
+    for update, state in states_of(producers_first(x.op for x in outputs)).items():
+        # An argument may be copied on its way in, and the change would then be lost.
+        problem = f"'{state.name}' would be updated in place, which only tecc.build can do"
+        raise BuildError(
+            problem, "build it with tecc.auto_schedule, and pass arrays", update.op.origin
+        )
     singles, images = single_targets(target), list[Image]()
 
     def start(step: str, share: float) -> None:

@@ -142,6 +142,7 @@ from tecc.ops.shapes import (
     tile,
 )
 from tecc.ops.sorting import argsort, sort, topk
+from tecc.ops.state import update
 from tecc.ops.training import adamw, cross_entropy, stop_gradient
 
 __all__ = [
@@ -312,6 +313,7 @@ __all__ = [
     "tril",
     "triu",
     "trunc",
+    "update",
     "var",
     "where",
     "window_partition",

@@ -8,7 +8,8 @@ from tecc.errors import ScheduleError
 from tecc.ir.expr import Scope
 from tecc.lang.axis import Axis
 from tecc.lang.scan import ScanOp
-from tecc.lang.tensor import ComputeOp, Operation, Tensor, operations_of, producers_first
+from tecc.lang.state import in_running_order
+from tecc.lang.tensor import ComputeOp, Operation, Tensor, operations_of
 from tecc.schedule.inline import Inliner
 from tecc.schedule.packing import pack_parts
 from tecc.schedule.rewrites import factor_reduction, read_through_copy, write_through_copy
@@ -30,7 +31,7 @@ class Schedule:
     def __init__(self, outputs: list[Operation]) -> None:
         self.outputs = outputs
         self._steps: list[Step] = []
-        self.stages = [self._stage_type(op, self._steps) for op in producers_first(outputs)]
+        self.stages = [self._stage_type(op, self._steps) for op in in_running_order(outputs)]
         """Producers come before their consumers."""
         self._stage_of = {tensor: stage for stage in self.stages for tensor in stage.tensors()}
         for op in outputs:

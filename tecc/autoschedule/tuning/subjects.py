@@ -16,6 +16,7 @@ from tecc.errors import ArgumentError
 from tecc.lang.fingerprint import fingerprint
 from tecc.lang.functions import Variable
 from tecc.lang.scan import ScanOp
+from tecc.lang.state import updated_by
 from tecc.lang.tensor import Operation, PlaceholderOp, Tensor, operations_of, producers_first
 from tecc.schedule.schedule import Schedule
 
@@ -97,7 +98,8 @@ def subject_of(outputs: Any, target: str, choices: Any, given: Iterable[Any]) ->
     graph = producers_first(ops)
     states = {x.op for op in graph if isinstance(op, ScanOp) for x in op.state_placeholder}
     inputs = [op for op in graph if isinstance(op, PlaceholderOp) and op not in states]
-    tensors = [tensor for op in dict.fromkeys([*inputs, *ops]) for tensor in op.outputs]
+    passed = [op for op in dict.fromkeys([*inputs, *ops]) if updated_by(op) is None]
+    tensors = [tensor for op in passed for tensor in op.outputs]
     return Graph(ops, [*tensors, *(x for x in given if isinstance(x, Variable))], target)
 
 

@@ -79,7 +79,7 @@ def _reading(op: Operation, new: Mapping[Tensor, Tensor]) -> Operation:
     copy.requirements = op.requirements
     if isinstance(op, ExternOp) and isinstance(copy, ExternOp):
         buffers |= {a.buffer: b.buffer for a, b in zip(op.outputs, copy.outputs, strict=True)}
-        copy.inputs = moved(op.inputs)
+        copy.inputs, copy.is_update = moved(op.inputs), op.is_update
         copy.stmt = map_accesses(op.stmt, lambda x, indices: (buffers.get(x, x), indices))
     else:
         assert isinstance(op, ScanOp) and isinstance(copy, ScanOp)
