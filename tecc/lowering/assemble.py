@@ -87,10 +87,10 @@ class _Writer:
         """Address the region that is stored, and not the whole tensor."""
         if tensor not in self.placement.homes:
             return tensor, indices
-        buffer, starts, turn = self.placement.homes[tensor]
-        if starts:
-            indices = tuple(index - start for index, start in zip(indices, starts, strict=True))
-        return buffer, (*turn, *indices)
+        home = self.placement.homes[tensor]
+        if home.starts:
+            indices = tuple(i - start for i, start in zip(indices, home.starts, strict=True))
+        return home.buffer, (*home.turn, *home.wrapped(indices))
 
     def write(self, plan: Plan) -> Stmt:
         op = plan.stage.op

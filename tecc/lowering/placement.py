@@ -10,7 +10,7 @@ from tecc.arith.facts import Facts
 from tecc.errors import ScheduleError
 from tecc.ir.build import maximum
 from tecc.ir.dtypes import INDEX
-from tecc.ir.expr import ONE, ZERO, Buffer, Expr, Scope, Var
+from tecc.ir.expr import ONE, ZERO, Buffer, Expr, Scope, Var, const
 from tecc.ir.stmt import LoopKind
 from tecc.ir.walk import loads_in
 from tecc.lang.axis import Axis
@@ -21,6 +21,7 @@ from tecc.lowering.guard_reads import Guarded, guard_reads
 from tecc.lowering.loops import plan_loops
 from tecc.lowering.plan import Loop, Plan, Read, Span
 from tecc.lowering.regions import infer_region, whole
+from tecc.lowering.scan_storage import rows_to_keep
 from tecc.lowering.sites import find_site, scope_at
 from tecc.lowering.storage_layout import region_buffer
 from tecc.schedule.inline import Inliner
@@ -36,6 +37,11 @@ class Home(NamedTuple):
     buffer: Buffer
     starts: tuple[Expr, ...] = ()
     turn: tuple[Expr, ...] = ()
+    ring: int | None = None
+    """If only so many rows are stored, each overwrites the one that many before it."""
+
+    def wrapped(self, indices: tuple[Expr, ...]) -> tuple[Expr, ...]:
+        return indices if self.ring is None else (indices[0] % self.ring, *indices[1:])
 
 
 class Placement:
@@ -55,7 +61,7 @@ class Placement:
         """The extern stages that read each tensor."""
         self.homes = {tensor: Home(param) for tensor, param in arguments.items()}
         self.needed_whole = set(arguments)
-        self.scan_rows: dict[Buffer, tuple[Buffer, Span]] = {}
+        self.scan_rows: dict[Buffer, tuple[Home, Span]] = {}
         """For each init and update of a scan: the result that it is written to, and its rows."""
         self.scan_of: dict[Stage, Plan] = {}
         """For each stage that runs once per step of a scan: that scan."""
@@ -105,7 +111,7 @@ class Placement:
         plan.root = parent.root if parent else plan
         plan_loops(plan, facts)
         if rows:
-            plan.indices = (rows.start + plan.indices[0], *plan.indices[1:])
+            plan.indices = homes[0].wrapped((rows.start + plan.indices[0], *plan.indices[1:]))
         plan.indices = (*turn, *plan.indices)
         if site is not None:
             site.attached.insert(0, plan)
@@ -133,7 +139,7 @@ class Placement:
             if tensor in self.needed_whole:
                 problem = "it is stored in the result of a scan, so it cannot be needed by itself"
                 raise ScheduleError(problem, "use the scan's result instead", stage.op.origin)
-            self.homes[tensor] = Home(self.scan_rows[tensor][0])
+            self.homes[tensor] = self.scan_rows[tensor][0]
         else:
             return Home(self.arguments.get(tensor, tensor))
         return self.homes[tensor]
@@ -152,12 +158,14 @@ class Placement:
     def _place_whole(self, stage: Stage) -> None:
         """Plan a scan or an extern stage. Both run at the root and give whole tensors."""
         op = stage.op
-        storage = tuple(self._home(stage, x.buffer, None, Scope.GLOBAL).buffer for x in op.outputs)
-        plan = Plan(stage, None, Scope.GLOBAL, [], [], storage, _NO_WORK)
+        homes = [self._home(stage, x.buffer, None, Scope.GLOBAL) for x in op.outputs]
+        if isinstance(op, ScanOp):
+            homes = [self._in_ring(op, number, home) for number, home in enumerate(homes)]
+        plan = Plan(stage, None, Scope.GLOBAL, [], [], tuple(x.buffer for x in homes), _NO_WORK)
         plan.root = plan
         self.plans.append(plan)
         if isinstance(op, ScanOp):
-            self._plan_scan(plan, op)
+            self._plan_scan(plan, op, homes)
             return
         for tensor in op.inputs:
             if self.schedule[tensor].views:
@@ -166,7 +174,22 @@ class Placement:
             self.needed_whole.add(tensor.buffer)
             self.opaque_readers[tensor.buffer].append(plan)
 
-    def _plan_scan(self, plan: Plan, op: ScanOp) -> None:
+    def _in_ring(self, op: ScanOp, number: int, home: Home) -> Home:
+        """Store only the last rows of a scan's result, if nothing needs the earlier ones."""
+        result, state = op.output(number).buffer, op.state_placeholder[number].buffer
+        # The outputs of one compute are all stored at one index.
+        is_alone = all(len(x[number].op.outputs) == 1 for x in (op.init, op.update))
+        # An init lives in the first rows, so whatever else reads it needs them to last.
+        others = (x.op for x in self.schedule.stages if x.op is not op)
+        is_init_read = any(op.init[number] in other.input_tensors for other in others)
+        if result in self.needed_whole or is_init_read or not is_alone:
+            return home
+        if ring := rows_to_keep(op, state, self.reads[result]):
+            buffer = Buffer(result.name, result.dtype, (const(ring), *result.shape[1:]))
+            home = self.homes[result] = Home(buffer, ring=ring)
+        return home
+
+    def _plan_scan(self, plan: Plan, op: ScanOp, homes: Sequence[Home]) -> None:
         step, steps = Var("t", INDEX), op.output(0).buffer.shape[0] - op.first_row
         facts = self.facts.in_loop(step, ZERO, steps)
         # The maximum keeps a scan of one step from being taken for no loop at all.
@@ -175,11 +198,11 @@ class Placement:
         )
         time.is_on_host = True
         plan.loops.append(time)
-        parts = zip(op.init, op.update, op.state_placeholder, plan.storage, strict=True)
+        parts = zip(op.init, op.update, op.state_placeholder, homes, strict=True)
         for init, update, state, result in parts:
             self.scan_rows[init.buffer] = result, Span(ZERO, op.first_row)
             self.scan_rows[update.buffer] = result, Span(op.first_row + step, ONE)
-            self.homes[state.buffer] = Home(result)
+            self.homes[state.buffer] = result
         needed = producers_first(
             (x.op for x in op.update), lambda x: self.schedule[x].op.input_tensors
         )

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 import tecc
-from tests.support import check, refused
+from tecc.ir.stmt import Allocate
+from tests.support import check, lowered, refused
 
 TARGETS = ["llvm", "opencl"]
 
@@ -126,3 +127,48 @@ def test_a_step_can_be_put_at_the_time_axis_which_itself_is_fixed():
     check(s, {}, powers, [1, 3, 7, 15])
     with refused(tecc.ScheduleError, "the steps of a scan run in order"):
         s[powers].parallel(time)
+
+
+def fibonacci_rows(rows):
+    X = tecc.placeholder((rows, 7), name="X")
+    state = tecc.placeholder((rows, 7), name="state")
+    init = tecc.compute((2, 7), lambda t, i: X[t, i], name="init")
+    update = tecc.compute(
+        (rows, 7), lambda t, i: state[t - 1, i] - state[t - 2, 6 - i] + X[t, i], name="update"
+    )
+    return X, init, tecc.scan(init, update, state, name="S")
+
+
+READERS = {
+    "the last row": (lambda S, init, i: S[11, i], 3),
+    "the last five rows": (lambda S, init, i: S[11, i] + S[7, i], 5),
+    "rows that vary": (lambda S, init, i: S[i + 5, i], 12),
+    "the init too": (lambda S, init, i: S[11, i] + init[0, i], 12),
+}
+
+
+@pytest.mark.parametrize("reader", READERS)
+def test_only_the_rows_that_are_still_needed_are_stored(target, reader):
+    read, rows = READERS[reader]
+    X, init, S = fibonacci_rows(12)
+    out = tecc.compute((7,), lambda i: read(S, init, i), name="out")
+    allocations = lowered(tecc.create_schedule(out), [X, out], Allocate)
+    assert [x.size.value for x in allocations if x.buffer.name == "S"] == [rows * 7]
+    assert tecc.check(tecc.auto_schedule(out, target), [X, out], target) > 0
+
+
+def test_a_ring_serves_any_number_of_rows(target):
+    n = tecc.var("n")
+    X, _, S = fibonacci_rows(n)
+    out = tecc.compute((7,), lambda i: S[n - 1, i], name="out")
+    allocations = lowered(tecc.create_schedule(out), [X, out], Allocate)
+    assert [x.size.value for x in allocations if x.buffer.name == "S"] == [3 * 7]
+    assert tecc.check(tecc.auto_schedule(out, target), [X, out], target) > 0
+
+
+def test_a_step_that_reads_all_earlier_rows_keeps_them():
+    X, state = tecc.placeholder((9,), name="X"), tecc.placeholder((9,), name="state")
+    init = tecc.compute((1,), lambda _: X[0], name="init")
+    update = tecc.compute((9,), lambda t: state[(t - 1) // 2] + X[t], name="update")
+    out = tecc.compute((), lambda: tecc.scan(init, update, state)[8], name="out")
+    assert tecc.check(tecc.create_schedule(out), [X, out]) > 0
