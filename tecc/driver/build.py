@@ -76,6 +76,11 @@ def image_of(
     return _compiled([run_passes(share_kernels(nest), machine)], machine, views, imports)
 
 
+def image_of_all(nests: Sequence[Function], machine: Target) -> Image:
+    """Compile several first loop nests, which have no constants."""
+    return _compiled([run_passes(share_kernels(nest), machine) for nest in nests], machine, ())
+
+
 def joined(images: Sequence[Image]) -> Image:
     """Make one image of those for several CPUs."""
     variants = [each for image in images if isinstance(image, CpuImage) for each in image.variants]

@@ -32,14 +32,20 @@ __all__ = [
 _LIBRARIES: Final = {".so": library.shared, ".a": library.static, ".o": library.relocatable}
 
 
-def export_library(image: Image, file_name: object, cc: str | None = None) -> None:
+def export_library(
+    image: Image, file_name: object, cc: str | None = None, wrapper: library.Wrapper | None = None
+) -> None:
     path = _library_path(file_name)
+    if path.suffix == ".tecc" and wrapper:
+        problem = "this model's handle is C code, which a .tecc file cannot hold"
+        raise ArgumentError(problem, f"use {', '.join(_LIBRARIES)}")
     if path.suffix == ".tecc":
         write_atomically({path: encode(image)})
     else:
-        content = _LIBRARIES[path.suffix](image, cc)
+        content = _LIBRARIES[path.suffix](image, cc, wrapper)
         _check_is_our_header(path.with_suffix(".h"))
-        write_atomically({path: content, path.with_suffix(".h"): [header(image).encode()]})
+        text = header(image, wrapper.declarations if wrapper else None)
+        write_atomically({path: content, path.with_suffix(".h"): [text.encode()]})
 
 
 def check_export(file_name: object, function: str) -> None:

@@ -21,12 +21,13 @@ SIGNATURE: Final = "Written by tecc"
 """The first words of each header."""
 
 
-def header(image: Image) -> str:
+def header(image: Image, declarations: str | None = None) -> str:
+    """Given `declarations`, it has those in place of the image's functions."""
     is_cpu = isinstance(image, CpuImage)
     parts = [_function(each, "kDLCPU" if is_cpu else "kDLOpenCL") for each in image.signatures]
     if not isinstance(image, CpuImage):
         parts.append(opencl.declarations(image))
-    body = "\n".join(parts)
+    body = declarations or "\n".join(parts)
     # The file's name may be in any script, and may be that of another export.
     guard = f"TECC_{hashlib.sha256(body.encode()).hexdigest()[:16].upper()}_H_"
     introduction = [
@@ -37,7 +38,7 @@ def header(image: Image) -> str:
     ]
     return "\n".join(
         [
-            comment(introduction),
+            comment(introduction[:1] if declarations else introduction),
             f"#ifndef {guard}\n#define {guard}\n",
             Path(__file__).with_name("prelude.h").read_text(encoding="utf-8"),
             '#ifdef __cplusplus\nextern "C" {\n#endif\n',

@@ -7,14 +7,14 @@ import os
 import shlex
 import subprocess
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Final
+from typing import Final, NamedTuple
 
 from tecc.errors import BuildError, FileError
 from tecc.export import face, opencl
 from tecc.export.archive import archive
-from tecc.export.data import Data, data_of
+from tecc.export.data import data_of
 from tecc.export.storage import Pieces
 from tecc.runtime import llvm
 from tecc.runtime.features import platform_of
@@ -23,11 +23,21 @@ from tecc.runtime.image import CpuImage, Image
 _COMPILE: Final = ("-std=c11", "-O2", "-fPIC")
 
 
-def relocatable(image: Image, cc: str | None, is_loadable: bool = False) -> Pieces:
-    data = data_of(image, is_loadable)
-    if isinstance(image, CpuImage):
-        return face.object_file(image, data)
-    return _link(image, data, cc, ["-r", "-nostdlib"], [])
+class Wrapper(NamedTuple):
+    """C code around a module's functions, which is all that the library's header then shows."""
+
+    arrays: Pieces
+    source: Callable[[str, Sequence[int]], str]
+    """Takes the symbol of the library's data, and the offset from there of each of `arrays`."""
+    declarations: str
+
+
+def relocatable(
+    image: Image, cc: str | None, wrapper: Wrapper | None = None, is_loadable: bool = False
+) -> Pieces:
+    if isinstance(image, CpuImage) and not wrapper:
+        return face.object_file(image, data_of(image, is_loadable))
+    return _link(image, wrapper, is_loadable, cc, ["-r", "-nostdlib"], [])
 
 
 def loadable_object(image: Image) -> Pieces:
@@ -35,14 +45,14 @@ def loadable_object(image: Image) -> Pieces:
     return relocatable(image, None, is_loadable=True)
 
 
-def static(image: Image, cc: str | None) -> Pieces:
-    return archive(relocatable(image, cc))
+def static(image: Image, cc: str | None, wrapper: Wrapper | None = None) -> Pieces:
+    return archive(relocatable(image, cc, wrapper))
 
 
-def shared(image: Image, cc: str | None) -> Pieces:
+def shared(image: Image, cc: str | None, wrapper: Wrapper | None = None) -> Pieces:
     # It must never be unloaded, since the pool's workers wait inside its code.
     options = ["-shared", "-Wl,-z,nodelete,--as-needed"]
-    return _link(image, data_of(image, is_loadable=True), cc, options, libraries(image))
+    return _link(image, wrapper, not wrapper, cc, options, libraries(image))
 
 
 def libraries(image: Image) -> list[str]:
@@ -50,9 +60,17 @@ def libraries(image: Image) -> list[str]:
 
 
 def _link(
-    image: Image, data: Data, cc: str | None, options: Sequence[str], last: Sequence[str]
+    image: Image,
+    wrapper: Wrapper | None,
+    is_loadable: bool,
+    cc: str | None,
+    options: Sequence[str],
+    last: Sequence[str],
 ) -> Pieces:
+    data = data_of(image, is_loadable, wrapper.arrays if wrapper else ())
     files = {"face.o": face.object_file(image, data)}
+    if wrapper:
+        files["wrapper.c"] = [wrapper.source(data.symbol, data.others).encode()]
     if not isinstance(image, CpuImage):
         files["runtime.c"] = [opencl.c_source(image, data).encode()]
     with tempfile.TemporaryDirectory(prefix="tecc-") as folder:

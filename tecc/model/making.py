@@ -68,6 +68,14 @@ def remembered(
     return result
 
 
+def remembered_image(identity: str, make: Callable[[], Image], target: str) -> Image:
+    """For code that holds no weights. `identity` describes all that `make` depends on."""
+    if not (key := _key(lambda: identity, Options(target, name=""))):
+        return make()
+    content = cache.remembered(key, lambda: b"".join(encode(make())))
+    return decode(content, "an entry of the cache", is_intact=True)
+
+
 def _key(identify: Callable[[], str | None], options: Options) -> str | None:
     if not (cache.is_on() and (identity := identify())):
         return None

@@ -1,0 +1,63 @@
+"""Compiles each kind of step of a plan. The code depends on no weight, only on their types."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tecc.autoschedule.auto import auto_schedule
+from tecc.driver.build import image_of_all, joined
+from tecc.driver.lower import first_nest
+from tecc.driver.targets import single_targets, target_info
+from tecc.frontends.gguf.checkpoint import Checkpoint
+from tecc.frontends.gguf.plan import CONTEXT, COUNT, POSITION, RATES, Plan, Step
+from tecc.frontends.gguf.weights import field_types
+from tecc.ir.stmt import Function
+from tecc.lang.declare import placeholder
+from tecc.lang.functions import var
+from tecc.model.making import remembered_image
+from tecc.ops.quantized.formats import KINDS
+from tecc.ops.quantized.panels import Panels
+from tecc.runtime.image import Image
+
+
+def compile_plan(checkpoint: Checkpoint, plan: Plan, target: str) -> Image:
+    tensors = checkpoint.tensors
+    functions = {x.function_for(one): (x, one) for x in plan.steps for one in (True, False)}
+    kinds = {
+        name: [tensors[x].kind for x in step.inputs if x in tensors]
+        for name, (step, _) in functions.items()
+    }
+
+    def image_for(single: str) -> Image:
+        nests = [_nest(checkpoint, plan, *each, single) for each in functions.values()]
+        return image_of_all(nests, target_info(single))
+
+    identity = repr(("llama", checkpoint.config, checkpoint.rope_size, kinds))
+    return remembered_image(
+        identity, lambda: joined(list(map(image_for, single_targets(target)))), target
+    )
+
+
+def _nest(checkpoint: Checkpoint, plan: Plan, step: Step, is_one: bool, target: str) -> Function:
+    sizes: dict[object, Any] = {COUNT: 1 if is_one else var(COUNT), CONTEXT: var(CONTEXT)}
+
+    def declared(name: str) -> Any:
+        if name == POSITION:
+            return var(POSITION)
+        if name == RATES:
+            return placeholder((checkpoint.rope_size // 2,), name=RATES)
+        if variable := plan.variables.get(name):
+            shape = [sizes.get(size, size) for size in variable.shape]
+            return placeholder(shape, variable.dtype, name.rstrip("0123456789"))
+        (kind, shape, _), name = checkpoint.tensors[name], name.split(".")[-2]
+        if len(shape) == 1:
+            return placeholder(shape, name=name)
+        fields = tuple(placeholder(*type_, name) for type_ in field_types(kind, shape))
+        return Panels(KINDS[kind], shape[0], shape[1], fields)
+
+    inputs = list(map(declared, step.inputs))
+    results = step.definition(checkpoint.config, *inputs)
+    outputs = [results[name] for name in step.outputs]
+    params = [param for x in inputs for param in (x.fields if isinstance(x, Panels) else [x])]
+    schedule = auto_schedule(outputs, target)
+    return first_nest(schedule, [*params, *outputs], step.function_for(is_one), {}, True)
