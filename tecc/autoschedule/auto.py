@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Mapping
 from typing import Any
 
 from tecc.autoschedule import records
@@ -12,6 +13,7 @@ from tecc.autoschedule.gpu import schedule_for_gpu
 from tecc.autoschedule.inlining import inline_cheap_stages
 from tecc.driver.targets import target_info
 from tecc.errors import TeccError
+from tecc.ir.expr import Var
 from tecc.lang.tensor import operations_of
 from tecc.schedule.schedule import Schedule
 from tecc.target import Target
@@ -35,8 +37,12 @@ def schedule_with(outputs: Any, target: str, choices: Choices) -> Schedule:
     return schedule_for(outputs, target_info(target), choices)
 
 
-def schedule_for(outputs: Any, machine: Target, choices: Choices) -> Schedule:
+def schedule_for(
+    outputs: Any, machine: Target, choices: Choices, typical: Mapping[Var, int] | None = None
+) -> Schedule:
+    """`typical` replaces the guesses at symbolic sizes."""
     schedule = Schedule(operations_of(outputs, "auto_schedule"))
+    schedule.typical_sizes.update(typical or {})
     inline_cheap_stages(schedule, machine)
     (schedule_for_gpu if machine.is_gpu else schedule_for_cpu)(schedule, machine, choices)
     return schedule

@@ -36,7 +36,6 @@ from tecc.lang.scan import ScanOp
 from tecc.lang.state import updated_by
 from tecc.lang.tensor import Body, ComputeOp, Tensor
 from tecc.lowering.dots.products import narrow_product
-from tecc.lowering.shuffles import SHUFFLED_STRIDE
 from tecc.schedule.inline import Inliner
 from tecc.schedule.packing import axes_in, without_unit_axes
 from tecc.schedule.schedule import Schedule
@@ -96,7 +95,7 @@ def assumed_sizes(schedule: Schedule) -> dict[Var, int]:
                 break
             guess //= 2
         guesses.update({var: min(guess, guesses.get(var, guess)) for var in symbols})
-    return guesses | batches
+    return guesses | batches | schedule.typical_sizes
 
 
 def _batches(shapes: list[tuple[Expr, ...]]) -> dict[Var, int]:
@@ -261,10 +260,6 @@ class Work:
     @cached_property
     def _in_vector(self) -> Facts:
         return Facts().in_loop(_LANE, ZERO, const(_ROUND))
-
-    def is_in_panels(self, read: Load, axis: Axis) -> bool:
-        """Whether a read finds each vector along `axis` in one place, and the next in another."""
-        return self.slope(read, axis) is None and 0 < self.stride(read, axis) <= SHUFFLED_STRIDE
 
     def is_one_run(self, axes: Sequence[Axis], reads: Iterable[Load]) -> bool:
         """Whether, with `axes` fused, each read still moves in even steps."""

@@ -78,7 +78,7 @@ def image_of(
 
 def image_of_all(nests: Sequence[Function], machine: Target) -> Image:
     """Compile several first loop nests, which have no constants."""
-    return _compiled([run_passes(share_kernels(nest), machine) for nest in nests], machine, ())
+    return _compiled([run_passes(share_kernels(nest), machine) for nest in nests], machine, (), ())
 
 
 def joined(images: Sequence[Image]) -> Image:

@@ -9,7 +9,7 @@ from itertools import dropwhile
 from typing import Final
 
 from tecc.arith.simplify import simplify
-from tecc.ir.build import ceil_div, product
+from tecc.ir.build import ceil_div, product, strides_of
 from tecc.ir.dtypes import INDEX
 from tecc.ir.expr import ONE, TRUE, ZERO, Address, Buffer, Const, Expr, Scope, Var
 from tecc.ir.stmt import For, LoopKind, Prefetch, Stmt, block
@@ -20,7 +20,7 @@ from tecc.lowering.unroll import unrolled_size
 from tecc.runtime.ndarray import CACHE_LINE
 
 _LONGEST_BURST: Final = 16 * CACHE_LINE
-_FEW_LINES: Final = 4
+_FEW_LINES: Final = 8
 _ROUNDS: Final = 3
 """A prefetch is spread over this many runs of a reduction. A symbolic size may give no more."""
 
@@ -38,12 +38,27 @@ def prefetch(
 
 
 def _at_once(buffer: Buffer, region: Sequence[Span]) -> Stmt:
+    starts, sizes = [span.start for span in region], _in_runs(buffer, region)
     steps = [1] * (len(region) - 1) + [CACHE_LINE // buffer.dtype.bytes]
-    lines = [(Var("line", INDEX), span, step) for span, step in zip(region, steps, strict=False)]
-    stmt: Stmt = Prefetch(Address(buffer, tuple(x.start + v * step for v, x, step in lines), TRUE))
-    for var, span, step in reversed(lines):
-        stmt = For(var, ZERO, simplify(ceil_div(span.size, step)), stmt)
+    lines = [Var("line", INDEX) for _ in region]
+    place = tuple(x + var * step for x, var, step in zip(starts, lines, steps, strict=False))
+    stmt: Stmt = Prefetch(Address(buffer, place, TRUE))
+    for var, size, step in reversed(list(zip(lines, sizes, steps, strict=False))):
+        stmt = For(var, ZERO, simplify(ceil_div(size, step)), stmt)
     return unroll_small_loops(stmt, _FEW_LINES)
+
+
+def _in_runs(buffer: Buffer, region: Sequence[Span]) -> list[Expr]:
+    """Return the sizes, with the last taking in each dimension that leaves no line untouched."""
+    sizes, strides = [span.size for span in region], list(map(simplify, strides_of(buffer)))
+    for d in reversed(range(len(region) - 1)):
+        run, stride = sizes[-1], strides[d]
+        if not (isinstance(run, Const) and isinstance(stride, Const) and strides[-1] is ONE):
+            break
+        if not 0 <= (stride.value - run.value) * buffer.dtype.bytes < CACHE_LINE:
+            break
+        sizes[d], sizes[-1] = ONE, simplify((sizes[d] - 1) * stride + run)
+    return sizes
 
 
 def _spread(

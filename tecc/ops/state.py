@@ -2,53 +2,102 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import ExitStack
-from typing import Any
+from itertools import zip_longest
+from typing import Any, Final
 
-from tecc.ir.walk import loads_in
+from tecc.arith.poly import Poly
+from tecc.arith.simplify import simplify
+from tecc.ir.build import product
+from tecc.ir.expr import ONE, Const, Var
 from tecc.lang.constants import ConstantOp
+from tecc.lang.declare import compute
 from tecc.lang.expression import convert
 from tecc.lang.ir_builder import IRBuilder
 from tecc.lang.state import updated_by
-from tecc.lang.tensor import PlaceholderOp, Tensor, tensors_read
+from tecc.lang.tensor import ComputeOp, PlaceholderOp, Tensor
 from tecc.lang.whole.broadcasting import as_tensor
 from tecc.lang.whole.operation import operation, require
-from tecc.lang.whole.sizes import same, shape_of
+from tecc.lang.whole.sizes import shape_of
 from tecc.ops.statements import written
+
+_FEW: Final = 4096
+"""So many elements are copied sooner than another thread could start."""
 
 
 @operation
-def update(state: Tensor, values: Tensor, start: Any) -> Tensor:
-    """`state`, with `values` written over the block that begins at the index `start`.
+def update(state: Tensor, values: Tensor, at: Any) -> Tensor:
+    """`state`, with `values` written over a part of it.
 
     It happens in place: `state` is a placeholder, or an update of one, and a call changes that
-    argument. `start` may leave out the last dimensions, which then begin at 0.
+    argument. `at` is the index where the values begin, and may leave out last dimensions. Or it is
+    a function from an index of `values` to one of `state`; of two for one place, the later wins.
     """
     is_input = isinstance(state, Tensor) and isinstance(state.op, PlaceholderOp)
     is_state = is_input or (isinstance(state, Tensor) and updated_by(state.op) is not None)
     remedy = "pass a tecc.placeholder, or the result of an earlier update"
     require(is_state and not isinstance(state.op, ConstantOp), "the state is not an input", remedy)
     block = as_tensor(values)
-    starts = [convert(x) for x in (start if isinstance(start, tuple | list) else [start])]
-    problem = f"{block!r} at {len(starts)} indices does not fit the state {state!r}"
-    remedy = "give the values the state's dtype and number of dimensions"
-    require(block.dtype == state.dtype and len(starts) <= block.ndim == state.ndim, problem, remedy)
-    require(block is not state, "the values are the state itself", "pass a copy of it")
-    sources = tensors_read(loads_in(x.as_index() for x in starts))
-    require(state not in set(sources), "the start reads the state", "read it in a stage of its own")
+    problem = f"the values are {block.dtype}, and the state is {state.dtype}"
+    require(block.dtype == state.dtype, problem, "convert them with .astype")
+    # Declared as a compute, the places get its checks and its errors.
+    places = compute(block.shape, _placing(at, block), "update.at")
+    place_op = (places[0] if isinstance(places, tuple) else places).op
+    problem = (
+        f"the values are placed by {place_op.num_outputs} indices, in a state of {state.shape}"
+    )
+    require(place_op.num_outputs == state.ndim, problem, "give one for each dimension")
+    sources = [block, *place_op.input_tensors]
+    require(state not in set(sources), "it reads the state that it writes", "read a copy of that")
 
     def write(builder: IRBuilder, _: Any, source: Any, *rest: Any) -> None:
         with ExitStack() as loops:
-            index, kind = list[Any](), "parallel"
-            for d, n in enumerate(shape_of(block)):
-                kind = "vectorize" if d == block.ndim - 1 else kind
-                loop = builder.for_range(0, n, f"i{d}", kind)
-                index.append(0 if same(n, 1) else loops.enter_context(loop))
-                kind = kind if same(n, 1) else "serial"
-            place = [i + x for i, x in zip(index, starts, strict=False)] + index[len(starts) :]
-            rest[-1][tuple(place)] = source[tuple(index)]
+            index = [
+                0 if kind is None else loops.enter_context(builder.for_range(0, n, "i", kind))
+                for n, kind in zip(
+                    block.shape, _loop_kinds(place_op, _placing(at, block)), strict=True
+                )
+            ]
+            rest[-1][_placing(at, block)(*index)] = source[tuple(index)]
 
     name, dtypes = f"{state.name}.update", [state.buffer.dtype]
-    (result,) = written(name, shape_of(state), dtypes, [state, block, *sources], write)
+    (result,) = written(name, shape_of(state), dtypes, [state, *sources], write)
     result.op.is_update = True
     return result
+
+
+def _placing(at: Any, block: Tensor) -> Callable[..., Any]:
+    starts = list(at) if isinstance(at, tuple | list) else [at]
+
+    def place(*index: Any) -> tuple[Any, ...]:
+        if callable(at) and not isinstance(at, Tensor):
+            found = at(*index)
+            return tuple(found) if isinstance(found, tuple | list) else (found,)
+        return tuple(i + start for i, start in zip_longest(index, starts, fillvalue=0))
+
+    return place
+
+
+def _loop_kinds(places: ComputeOp, place: Callable[..., Any]) -> list[str | None]:
+    """A loop may be spread if it alone moves one of the indices, and does so in even steps."""
+    indices = [Poly.of(convert(x).as_index()) for x in place(*(a.var for a in places.axis))]
+    axes = [axis.symbol for axis in places.axis]
+
+    def is_spread(axis: Var, index: Poly) -> bool:
+        line = index.linear_in(axis)
+        return bool(line and line[0].constant and not line[1].uses(axes))
+
+    count = simplify(product(places.output(0).buffer.shape))
+    is_large = not isinstance(count, Const) or count.value > _FEW
+    kinds: list[str | None] = []
+    for axis, size in zip(axes, places.output(0).buffer.shape, strict=True):
+        if size is ONE:
+            kinds.append(None)
+        elif axis is axes[-1] and is_spread(axis, indices[-1]):
+            kinds.append("vectorize")
+        elif is_large and not any(kinds) and any(is_spread(axis, index) for index in indices):
+            kinds.append("parallel")
+        else:
+            kinds.append("serial")
+    return kinds

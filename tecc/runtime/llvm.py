@@ -15,6 +15,7 @@ from typing import Any, Final
 from tecc.errors import BuildError, InternalError
 from tecc.target import Target
 
+_X86_DOT: Final = re.compile(r"@llvm\.x86\.\w+\.(vpdpbusd|pmadd)")
 _library_numbers: Final = itertools.count()
 # llvmlite locks each call, but a pass manager and its context are used across several.
 lock: Final = threading.RLock()
@@ -160,19 +161,24 @@ def _generating(parts: Sequence[tuple[str, Target]]) -> Iterator[Any]:
     """Give the machine that generates code for the first target, made safe for all the texts.
 
     For AVX-512, LLVM 22's peephole pass folds a masked load into an operation with the same mask.
-    A later pass may unfold it without the mask, and it then reads past the end of an array. The
-    option is global, so it is put back for llvmlite's other users.
+    A later pass may unfold it without the mask, and it then reads past the end of an array. In a
+    tile of x86 dot products, its scheduler hoists loads until the accumulators spill, which halves
+    the speed. The options are global, so they are put back for llvmlite's other users.
     """
-    is_at_risk = any(cpu.has("avx512f") and "@llvm.masked.load" in text for text, cpu in parts)
+    options = {}
+    if any(cpu.has("avx512f") and "@llvm.masked.load" in text for text, cpu in parts):
+        options["-disable-peephole=true"] = "-disable-peephole=false"
+    if any(_X86_DOT.search(text) for text, _ in parts):
+        options["-enable-misched=false"] = "-enable-misched=true"
     target = parts[0][1]
     with lock:
-        if is_at_risk:
-            _binding().set_option("tecc", "-disable-peephole=true")
+        for option in options:
+            _binding().set_option("tecc", option)
         try:
             yield _machine(target.triple, target.cpu, target.features)
         finally:
-            if is_at_risk:
-                _binding().set_option("tecc", "-disable-peephole=false")
+            for option in options.values():
+                _binding().set_option("tecc", option)
 
 
 @cache

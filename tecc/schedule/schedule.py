@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from tecc.errors import ScheduleError
-from tecc.ir.expr import Scope
+from tecc.ir.expr import Scope, Var
 from tecc.lang.axis import Axis
 from tecc.lang.scan import ScanOp
 from tecc.lang.state import in_running_order
@@ -30,6 +30,8 @@ class Schedule:
 
     def __init__(self, outputs: list[Operation]) -> None:
         self.outputs = outputs
+        self.typical_sizes: dict[Var, int] = {}
+        """What the automatic scheduler plans for, where someone knows."""
         self._steps: list[Step] = []
         self.stages = [self._stage_type(op, self._steps) for op in in_running_order(outputs)]
         """Producers come before their consumers."""

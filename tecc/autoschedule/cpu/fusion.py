@@ -57,11 +57,9 @@ def fused_groups(
             stored = {work, *(maker[buffer] for buffer in both if buffer in maker)}
             is_clean_cut = len(stored) == 1 and _is_link(work, group, uses)
             most = _ENOUGH_MEMBERS if is_clean_cut else _MOST_MEMBERS
-            if not group.root.is_step and len(group.members) < most:
-                larger, own = (
-                    group.joined_by(work, uses),
-                    _tiles_as_member(work, tiles[work], target),
-                )
+            larger = group.joined_by(work, uses)
+            if not group.root.is_step and len(group.members) < most and _cuts_panels(larger, tiles):
+                own = _tiles_as_member(work, tiles[work], target)
                 joined = min((timed(larger, work, x) for x in own), key=lambda plan: plan.cycles)
                 apart = cycles + options[0].cycles + sum(_storing_cycles(x, target) for x in stored)
                 # A stage left behind keeps its producers out too, so a near tie goes to fusing.
@@ -72,6 +70,17 @@ def fused_groups(
         for read in loads_in(work.body.exprs()):
             reads[read.buffer].append((work, read))
     return [plan.group for plan in plans.values()]
+
+
+def _cuts_panels(group: Group, tiles: dict[Work, Tile]) -> bool:
+    """Whether threads can take different panels. With few rows, nothing else can be shared."""
+    for work, windows in group.windows.items():
+        if tiles[work].is_in_panels:
+            window = windows.get(tiles[work].along[0])
+            followed = ({x.axis for x in each.values()} for each in group.windows.values())
+            if not (window and all(window.axis in axes for axes in followed)):
+                return False
+    return True
 
 
 def _tiles_as_member(work: Work, tile: Tile, target: Target) -> list[Tile]:

@@ -8,6 +8,7 @@ from typing import Final
 from tecc.autoschedule.cpu.blocks import Blocks, smallest_task
 from tecc.autoschedule.cpu.copies import pack_operand
 from tecc.autoschedule.cpu.nest import Nest, put_innermost
+from tecc.autoschedule.cpu.operands import panel_height
 from tecc.autoschedule.cpu.tile import Tile
 from tecc.autoschedule.cpu.tiles import LONG_CHAIN
 from tecc.autoschedule.groups import Group
@@ -20,6 +21,7 @@ from tecc.target import Target
 
 _NEGLIGIBLE: Final = 0.01
 """The share of its group's time below which a member gets no vectors."""
+_BYTES_AHEAD: Final = 2048
 
 
 def build_loops(
@@ -68,7 +70,7 @@ def build_loops(
         if group.members and cut:
             _prefetch_next_block(nest, group, target)
         if tiles[work].is_in_panels:
-            _prefetch_next_panel(nest)
+            _prefetch_panels(nest)
         elif nest.packed and depth_loop is not None:
             pack_operand(schedule, nest, work.stage, depth_loop)
         elif nest.packed:
@@ -85,11 +87,13 @@ def _align_rows(work: Work, tile: Tile) -> None:
             work.stage.storage_align(work.data[-2], tile.lanes, 0)
 
 
-def _prefetch_next_panel(nest: Nest) -> None:
-    work = nest.work
-    if nest.vector_loop is not None:
-        for tensor in tensors_read(x for x in work.loads if work.axes_of(x) == nest.tile.kept):
-            work.stage.prefetch(tensor, nest.vector_loop, 1)
+def _prefetch_panels(nest: Nest) -> None:
+    """Each step fetches one of the steps to come. After a panel's last, those are in the next."""
+    work, tile = nest.work, nest.tile
+    reads = [read for read in work.loads if work.axes_of(read) == tile.kept]
+    size = sum(read.dtype.bytes for read in reads) * panel_height(work, tile.along[0])
+    for tensor in tensors_read(reads) if nest.step_loop is not None and size else ():
+        work.stage.prefetch(tensor, nest.step_loop, max(_BYTES_AHEAD // (size * tile.unroll), 1))
 
 
 def _prefetch_next_block(nest: Nest, group: Group, target: Target) -> None:

@@ -8,10 +8,13 @@ from typing import Final
 
 from tecc.autoschedule.cpu.tile import Tile, load_cycles, run_unit
 from tecc.autoschedule.work import Work, are_constant
-from tecc.ir.expr import Load
-from tecc.ir.walk import loads_in
+from tecc.ir.build import constant_of
+from tecc.ir.expr import Binary, Load
+from tecc.ir.operators import Op
+from tecc.ir.walk import loads_in, postorder
 from tecc.lang.axis import Axis
 from tecc.lang.tensor import ComputeOp, tensors_read
+from tecc.lowering.shuffles import SHUFFLED_STRIDE
 from tecc.runtime.ndarray import CACHE_LINE
 from tecc.schedule.packing import axes_in, parts_within
 from tecc.target import Target
@@ -29,8 +32,7 @@ def operand_plans(work: Work, tile: Tile, target: Target) -> Iterator[Tile]:
     along = frozenset(tile.along)
     vectors = [read for read in work.loads if work.axes_of(read) & along]
     kept = max(map(work.axes_of, vectors), key=work.count, default=frozenset())
-    is_given = bool(vectors) and all(work.is_in_panels(x, tile.along[-1]) for x in vectors)
-    if is_given and len(tile.along) == 1 and not tile.along[0].is_reduction:
+    if len(tile.along) == 1 and panel_height(work, tile.along[0]):
         yield tile._replace(kept=kept, is_in_panels=True)
         return
     if work.is_one_run(tile.along, work.loads):
@@ -49,6 +51,23 @@ def operand_plans(work: Work, tile: Tile, target: Target) -> Iterator[Tile]:
             yield tile._replace(kept=kept, is_packed=True, is_prepacked=True)
         elif work.count(kept) < work.points or not _is_read_in_vectors(work, tile):
             yield tile._replace(kept=kept, is_packed=True, pack_cycles=cycles)
+
+
+def panel_height(work: Work, axis: Axis) -> int:
+    """Return how many values of a data axis lie side by side, if its operands come in panels.
+
+    Their reads then move evenly within a panel, and jump to the next. Otherwise return 0.
+    """
+    reads = [read for read in work.loads if axis in work.axes_of(read)]
+    if axis.is_reduction or axis in work.bounding or not reads:
+        return 0
+    for read in reads:
+        if work.slope(read, axis) is not None or not 0 < work.stride(read, axis) <= SHUFFLED_STRIDE:
+            return 0
+    remainders = (
+        x for x in postorder(reads[0].indices) if isinstance(x, Binary) and x.op is Op.FLOORMOD
+    )
+    return next((constant_of(x.b) or 0 for x in remainders if x.a is axis.symbol), 0)
 
 
 def _is_read_in_vectors(work: Work, tile: Tile) -> bool:

@@ -16,10 +16,12 @@ from tecc.autoschedule.cpu.operands import (
     is_far_apart,
     operand_plans,
     packed_loads,
+    panel_height,
 )
 from tecc.autoschedule.cpu.tile import Tile, load_cycles, pieces, run_unit
 from tecc.autoschedule.work import Work
 from tecc.lang.axis import Axis
+from tecc.lowering.dots.instructions import has_byte_dot
 from tecc.lowering.overhang import MOST_WASTE
 from tecc.lowering.shuffles import SHUFFLED_STRIDE
 from tecc.target import Target
@@ -89,8 +91,13 @@ def _step(work: Work, tile: Tile, target: Target) -> _Step:
     step.loads[_VECTOR] += bool(packed) / work.dot_steps
     for read in (read for read in work.loads if read not in packed):
         cycles = load_cycles(work, read, tile.along, tile.lanes)
-        if cycles > work.dot_shares.get(read, 1):
+        if cycles > 1:
             step.arithmetic[kind(work.axes_of(read))] += cycles / 2  # Shuffles gather the lanes.
+        elif read in work.dot_shares and work.axes_of(read).isdisjoint(tile.along):
+            # A dot takes its broadcast from a register, and its bytes may need widening there.
+            step.arithmetic[kind(work.axes_of(read))] += cycles * (
+                0.5 if has_byte_dot(target) else 3
+            )
         if kind(work.axes_of(read)) == _VECTOR and is_far_apart(work, read, tile, target):
             cycles += 2.5
         elif tile.across is not None and work.stride(read, tile.across) > SHUFFLED_STRIDE:
@@ -111,19 +118,24 @@ def _shapes(work: Work, tile: Tile, step: _Step, target: Target) -> Iterator[tup
         is_far_apart(work, x, tile, target) for x in work.loads
     )
     counts = (1, 2, 4) if tile.along[0].is_reduction else range(1, 5 if is_streamed else 9)
+    if tile.is_in_panels and tile.across is None:
+        # One row waits for memory, which is fastest when it is read from end to end.
+        counts = (max(panel_height(work, tile.along[0]) // tile.lanes, 1),)
     if tile.along[0].is_reduction and work.dot_steps > 1:
         counts = (work.dot_steps,)  # They become one vector of narrow lanes.
     heavy = max(sum(work.costs.values()) + work.merge_cost, 1)
+    heavy = max(2 * step.arithmetic[_PAIR], 1) if work.dot_shares else heavy
     spare = target.vector_registers - 1 - min(heavy - 1, 3)
-    # The terms of a dot that is written out each keep their part of the vector operand.
-    dots = [x for x in work.loads if not work.axes_of(x).isdisjoint(tile.along)]
-    operands = max(sum(work.dot_shares.get(x, 0) for x in dots), 1)
+    totals = len(work.body.values)
+    if work.dot_shares and work.dot_steps == 1:
+        # A dot that is written out has an accumulator of its own, and needs little else.
+        totals, spare = totals + 1, target.vector_registers - 2
     for rows in range(1 + (tile.across is not None), most_rows + 1):
         for vectors in (n for n in counts if n < 2 * most_vectors or n == counts[0]):
-            held = vectors * operands if rows > 1 and step.loads[_VECTOR] else 0
+            held = vectors if rows > 1 and step.loads[_VECTOR] else 0
             # Much arithmetic hides its own latency, and is slow to compile many times over.
-            is_small = rows * vectors * heavy <= 128 or rows * vectors == 1
-            if is_small and rows * vectors * len(work.body.values) + held <= spare:
+            is_small = rows * vectors * heavy <= 128 or (rows, vectors) == (1, counts[0])
+            if is_small and rows * vectors * totals + held <= spare:
                 yield rows, vectors
 
 
@@ -153,6 +165,7 @@ def _estimated(work: Work, tile: Tile, step: _Step) -> Tile:
     finish = 2 / min(tile.lanes, length)
     if is_across_lanes:
         finish = (2 + work.merge_cost) * (math.log2(tile.lanes) + tile.vectors / 2)
+        finish /= 2 if len(work.loads) == 1 else 1  # Nothing but these steps competes to run.
     elif tile.along[-1] is not work.data[-1]:
         finish += 12 / tile.lanes
     cycles = sweep * work.points / height / length + finish * work.count(work.data)

@@ -56,7 +56,7 @@ def _size_of_partial_results(work: Work, tile: Tile, target: Target) -> int | No
     tiles = work.count(work.data) / tile.rows
     if tile.along and not tile.along[0].is_reduction:
         # Threads that share out the columns of a narrow array would fight over its cache lines.
-        is_for_memory = tile.rows == 1 and not tile.is_packed
+        is_for_memory = tile.rows == 1 and not tile.has_panels
         columns = _LONG_RUN // work.element_bytes if is_for_memory else tile.width
         tiles /= min(work.count(tile.along), columns)
     if (

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Final
 
 from tecc.arith.poly import Poly
+from tecc.autoschedule.cpu.operands import panel_height
 from tecc.autoschedule.cpu.registers import reduction_tiles
 from tecc.autoschedule.cpu.tile import Tile, load_cycles
 from tecc.autoschedule.work import STENCIL_ROWS, Work
@@ -27,7 +28,8 @@ def tiles_for(work: Work, target: Target, *, any_axis: bool = False) -> list[Til
     if work.can_vectorize and not work.reduced:
         found = _map_tiles(work, lanes, target.vector_registers)
     elif work.can_vectorize:
-        for along in _vector_axes(work, any_axis):
+        is_laid_out = bool(work.data) and panel_height(work, work.data[-1])
+        for along in [(work.data[-1],)] if is_laid_out else _vector_axes(work, any_axis):
             found += reduction_tiles(work, along, lanes, target)
         found.sort(key=lambda tile: tile.cycles + tile.pack_cycles * work.count(tile.kept))
     return found or [Tile((), 1, cycles=work.points * _point_cycles(work, (), 1))]

@@ -87,6 +87,7 @@ class Traffic:
         packed, swept, others, passing, weights = zip(*found, strict=True)
         # The arithmetic hides most of the wait for the other operands.
         cycles += sum(others) / 64 + (sum(packed) / 12 if sum(packed) > room else 0)
+        cycles = max(cycles, sum(weights) / 8)
         # Only with the panels outermost can weights be fetched ahead, one panel at a time.
         return min(
             Estimate(cycles * _overflow(max(swept), room) + sum(weights) / 6, False),

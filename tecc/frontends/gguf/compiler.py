@@ -2,22 +2,28 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Final
 
-from tecc.autoschedule.auto import auto_schedule
+from tecc.autoschedule.auto import schedule_for
+from tecc.autoschedule.choices import Choices
 from tecc.driver.build import image_of_all, joined
 from tecc.driver.lower import first_nest
 from tecc.driver.targets import single_targets, target_info
+from tecc.frontends.gguf import llama
 from tecc.frontends.gguf.checkpoint import Checkpoint
-from tecc.frontends.gguf.plan import CONTEXT, COUNT, POSITION, RATES, Plan, Step
+from tecc.frontends.gguf.plan import BLOCKS, COUNT, POSITION, RATES, Plan, Step
 from tecc.frontends.gguf.weights import field_types
-from tecc.ir.stmt import Function
+from tecc.ir.stmt import Assert, Function
 from tecc.lang.declare import placeholder
 from tecc.lang.functions import var
+from tecc.lang.whole.operation import gathering_requirements, require
 from tecc.model.making import remembered_image
 from tecc.ops.quantized.formats import KINDS
 from tecc.ops.quantized.panels import Panels
 from tecc.runtime.image import Image
+
+_TYPICAL: Final = {COUNT: 64, POSITION: 448, BLOCKS: 32}
+"""The sizes that schedules are chosen for. The code is right for any."""
 
 
 def compile_plan(checkpoint: Checkpoint, plan: Plan, target: str) -> Image:
@@ -39,11 +45,13 @@ def compile_plan(checkpoint: Checkpoint, plan: Plan, target: str) -> Image:
 
 
 def _nest(checkpoint: Checkpoint, plan: Plan, step: Step, is_one: bool, target: str) -> Function:
-    sizes: dict[object, Any] = {COUNT: 1 if is_one else var(COUNT), CONTEXT: var(CONTEXT)}
+    sizes: dict[object, Any] = {name: var(name) for name in _TYPICAL}
+    typical = {sizes[name].symbol: size for name, size in _TYPICAL.items()}
+    sizes |= {COUNT: 1} if is_one else {}
 
     def declared(name: str) -> Any:
         if name == POSITION:
-            return var(POSITION)
+            return sizes[POSITION]
         if name == RATES:
             return placeholder((checkpoint.rope_size // 2,), name=RATES)
         if variable := plan.variables.get(name):
@@ -58,6 +66,19 @@ def _nest(checkpoint: Checkpoint, plan: Plan, step: Step, is_one: bool, target: 
     inputs = list(map(declared, step.inputs))
     results = step.definition(checkpoint.config, *inputs)
     outputs = [results[name] for name in step.outputs]
+    if step.definition is llama.attend:
+        outputs[0].op.requirements += _fitting(sizes)
     params = [param for x in inputs for param in (x.fields if isinstance(x, Panels) else [x])]
-    schedule = auto_schedule(outputs, target)
+    schedule = schedule_for(outputs, target_info(target), Choices(), typical)
     return first_nest(schedule, [*params, *outputs], step.function_for(is_one), {}, True)
+
+
+def _fitting(sizes: dict[object, Any]) -> tuple[Assert, ...]:
+    """Checked at entry, these spare each access to the state a check of its own."""
+    with gathering_requirements() as found:
+        for holds in (
+            sizes[POSITION] >= 0,
+            sizes[POSITION] + sizes[COUNT] <= sizes[BLOCKS] * llama.BLOCK,
+        ):
+            require(holds, "the tokens do not fit in the context", "pass a larger state")
+    return tuple(found)

@@ -15,7 +15,7 @@
 char *tecc_error_buffer_v1(void);
 __attribute__((visibility("hidden"))) extern const char ${data}[];
 
-enum { COUNT = -1, CONTEXT = -2, MOST_DIMENSIONS = 5, LONGEST_CONTEXT = 1 << 24 };
+enum { COUNT = -1, BLOCKS = -2, MOST_DIMENSIONS = 5, LONGEST_CONTEXT = 1 << 24 };
 enum { MOST_ROWS = ${most_rows}, VOCABULARY = ${vocabulary}, TOKENS = ${tokens}, LOGITS = ${logits} };
 
 static const struct {
@@ -86,10 +86,11 @@ ${name} *${name}_create(int64_t context) {
   }
   if (!handle) return NULL;
   handle->context = context ? context : ${context};
+  int64_t blocks = (handle->context + ${block} - 1) / ${block};
   for (int i = 0; i < ARRAYS; i++) {
     for (int d = 0; d < tecc_forms[i].ndim; d++) {
       int64_t size = tecc_forms[i].shape[d];
-      handle->shapes[i][d] = size == COUNT ? MOST_ROWS : size == CONTEXT ? handle->context : size;
+      handle->shapes[i][d] = size == COUNT ? MOST_ROWS : size == BLOCKS ? blocks : size;
     }
     DLTensor form = {.ndim = tecc_forms[i].ndim, .dtype = tecc_forms[i].dtype, .shape = handle->shapes[i]};
     handle->arrays[i] = tecc_on_host(form, tecc_forms[i].weights);

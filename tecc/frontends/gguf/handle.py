@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from string import Template
 
@@ -13,7 +13,8 @@ from tecc.export import face
 from tecc.export.header import header
 from tecc.export.library import Wrapper
 from tecc.export.names import check_function_name
-from tecc.frontends.gguf.plan import CONTEXT, COUNT, MOST_ROWS, POSITION, Plan, Step
+from tecc.frontends.gguf.llama import BLOCK
+from tecc.frontends.gguf.plan import MOST_ROWS, POSITION, Plan, Step
 from tecc.ir.dtypes import parse_dtype
 from tecc.ir.operators import Array
 from tecc.runtime.dlpack import type_code
@@ -44,6 +45,7 @@ def handle_for(
     settings = {
         "name": name,
         "context": context,
+        "block": BLOCK,
         "most_rows": MOST_ROWS,
         "error_bytes": face.ERROR_BYTES,
         "is_opencl": int(not isinstance(image, CpuImage)),
@@ -67,8 +69,7 @@ def handle_for(
 
 def _row(dtype: str, shape: Sequence[int | str], data: str) -> str:
     code = type_code(parse_dtype(dtype))
-    sizes: Iterable[object] = ({COUNT: "COUNT", CONTEXT: "CONTEXT"}.get(str(x), x) for x in shape)
-    listed = ", ".join(map(str, sizes))
+    listed = ", ".join(str(size).upper() for size in shape)
     return f"    {{{{{code & 255}, {code >> 8 & 255}, 1}}, {len(shape)}, {{{listed}}}, {data}}},"
 
 

@@ -5,13 +5,19 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+import math
+from typing import Any, Final, NamedTuple
 
 from tecc import ops
+from tecc.lang.axis import reduce_axis
 from tecc.lang.declare import compute
+from tecc.lang.reducers import sum as total
 from tecc.lang.tensor import Tensor
 from tecc.ops.quantized.panels import Panels
 from tecc.ops.quantized.products import products
+
+BLOCK: Final = 64
+"""The positions that are stored together. Attention takes whole blocks, and so has no tails."""
 
 
 class Config(NamedTuple):
@@ -49,20 +55,35 @@ def attend(
     wv: Panels,
     wo: Panels,
 ) -> dict[str, Tensor]:
-    """`keys` and `values` are this layer's state, of shape (key heads, context, head size)."""
-    count, end = x.shape[0], position + x.shape[0]
+    """`keys` and `values` are this layer's state, with its positions in blocks.
+
+    A block of keys is stored transposed, so that a vector of them gives a vector of scores.
+    """
+    count, end, size = x.shape[0], position + x.shape[0], config.head_size
+    groups, share = config.key_heads, config.heads // config.key_heads
     q, k, v = products(ops.rms_norm(x, config.width, norm, config.epsilon), wq, wk, wv)
-    q = q.reshape(count, config.heads, config.head_size)
-    k, v = (y.reshape(count, config.key_heads, config.head_size) for y in (k, v))
-    q, k = (ops.rope(y, cos, sin, interleaved=True) for y in (q, k))
-    q, k, v = (y.transpose(1, 0, 2) for y in (q, k, v))
-    keys = ops.update(keys, k.astype(keys.dtype), (0, position))
-    values = ops.update(values, v.astype(values.dtype), (0, position))
-    is_seen = compute((count, end), lambda i, j: j <= position + i, "causal")
-    mixed = ops.scaled_dot_product_attention(
-        q, _first(keys, end), _first(values, end), is_seen, enable_gqa=True
+    q, k = (ops.rope(y.reshape(count, -1, size), cos, sin, interleaved=True) for y in (q, k))
+    k, v = k.astype(keys.dtype), v.reshape(count, groups, size).astype(values.dtype)
+    keys = ops.update(
+        keys, k, lambda i, g, d: (g, (position + i) // BLOCK, d, (position + i) % BLOCK)
     )
-    (out,) = products(mixed.transpose(1, 0, 2).reshape(count, wo.columns), wo)
+    values = ops.update(values, v, lambda i, g, d: (g, *_in_blocks(position + i), d))
+
+    rows, blocks = (groups, share, count), (end + BLOCK - 1) // BLOCK
+    e, seen = reduce_axis((0, size), "e"), reduce_axis((0, end), "seen")
+    scores = compute(
+        (*rows, blocks, BLOCK),
+        lambda g, h, i, b, t: total(q[i, g * share + h, e] * keys[g, b, e, t], e),
+        "scores",
+    ).reshape(*rows, blocks * BLOCK)
+    is_past = compute((count, blocks * BLOCK), lambda i, t: t <= position + i, "is_past")
+    weights = ops.softmax(ops.where(is_past, scores * size**-0.5, -math.inf), -1)
+    mixed = compute(
+        (count, groups, share, size),
+        lambda i, g, h, d: total(weights[g, h, i, seen] * values[g, *_in_blocks(seen), d], seen),
+        "mixed",
+    )
+    (out,) = products(mixed.reshape(count, wo.columns), wo)
     return {"y": x + out}
 
 
@@ -79,5 +100,5 @@ def predict(config: Config, x: Tensor, norm: Tensor, output: Panels) -> dict[str
     return {"logits": logits}
 
 
-def _first(state: Tensor, count: Any) -> Any:
-    return compute((state.shape[0], count, state.shape[2]), state.__call__, "seen")
+def _in_blocks(position: Any) -> tuple[Any, Any]:
+    return position // BLOCK, position % BLOCK

@@ -11,7 +11,7 @@ from tecc.lang.tensor import Tensor
 
 MOST_ROWS: Final = 256
 """A longer prompt goes through in parts, which bounds the memory that attention's scores take."""
-COUNT, CONTEXT, POSITION, RATES = "count", "context", "position", "rates"
+COUNT, BLOCKS, POSITION, RATES = "count", "blocks", "position", "rates"
 
 
 class Variable(NamedTuple):
@@ -19,12 +19,11 @@ class Variable(NamedTuple):
 
     dtype: str
     shape: tuple[int | str, ...]
-    """A size may be `COUNT`, the number of new tokens, or `CONTEXT`."""
+    """A size may be `COUNT`, the number of new tokens, or `BLOCKS`, those of the context."""
 
     def sized(self, count: int, context: int) -> tuple[int, ...]:
-        return tuple(
-            x if isinstance(x, int) else count if x == COUNT else context for x in self.shape
-        )
+        sizes = {COUNT: count, BLOCKS: -(-context // llama.BLOCK)}
+        return tuple(size if isinstance(size, int) else sizes[size] for size in self.shape)
 
 
 class Step(NamedTuple):
@@ -64,8 +63,11 @@ def plan_for(checkpoint: Checkpoint, name: str) -> Plan:
         rest = [f"blk.{layer}.ffn_{x}.weight" for x in ("norm", "gate", "up", "down")]
         state = f"keys{layer}", f"values{layer}"
         dtype = "float32" if tensors[attention[2]].kind == "F32" else "float16"
-        variables |= dict.fromkeys(
-            state, Variable(dtype, (config.key_heads, CONTEXT, config.head_size))
+        variables[state[0]] = Variable(
+            dtype, (config.key_heads, BLOCKS, config.head_size, llama.BLOCK)
+        )
+        variables[state[1]] = Variable(
+            dtype, (config.key_heads, BLOCKS, llama.BLOCK, config.head_size)
         )
         steps += [
             Step(llama.attend, ("x", POSITION, "cos", "sin", *state, *attention), ("y",)),

@@ -20,6 +20,7 @@ from tecc.ir.walk import exprs_in, loads_in, map_children, postorder
 from tecc.lowering.context import Context
 from tecc.lowering.dots.instructions import NARROWEST, add_dots, groups_of
 from tecc.lowering.dots.interleave import as_words, low_bits
+from tecc.lowering.dots.order import in_turns
 from tecc.lowering.dots.products import Factor, Product, is_wide, narrow_product, terms_of
 from tecc.target import Target
 
@@ -35,7 +36,7 @@ def use_dot_products(body: Stmt, context: Context) -> Stmt:
             run = list(group)
             stores = [x for x in run if isinstance(x, Store)]
             if stores and dots.are_in(block(stores)):
-                parts += map(dots.store, _merged(stores))
+                parts += in_turns(list(map(dots.store, _merged(stores))))
             else:
                 parts += [map_children(inner, visit) for inner in run]
         return block(parts)

@@ -32,13 +32,17 @@ def groups_of(target: Target) -> tuple[int, ...]:
     return (4,) if target.has("dotprod") else ()
 
 
+def has_byte_dot(target: Target) -> bool:
+    return any(map(target.has, ("dotprod", "avx512vnni", "avxvnni")))
+
+
 def add_dots(total: Expr, dots: Sequence[Product], group: int, target: Target) -> Expr:
     """Add to an int32 `total`. Each factor's value has `group` narrow numbers in each lane."""
     machine = _Machine(target)
     if group == 2:
         for a, b in dots:
             total = machine.dot(total, _view(a, INT16), _view(b, INT16))
-    elif machine.has_byte_dot:
+    elif has_byte_dot(target):
         total = machine.add_bytes(total, dots)
     else:
         total = machine.add_bytes_in_pairs(total, dots)
@@ -51,10 +55,6 @@ def _view(factor: Factor, dtype: DType) -> Expr:
 
 class _Machine(NamedTuple):
     target: Target
-
-    @property
-    def has_byte_dot(self) -> bool:
-        return any(map(self.target.has, ("dotprod", "avx512vnni", "avxvnni")))
 
     def dot(self, total: Expr, a: Expr, b: Expr) -> Expr:
         """An instruction takes one register."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -19,8 +20,8 @@ class _Rounded(NamedTuple):
 
     codes: Tensor
     steps: Tensor
-    sums: Tensor
-    """Of each group's codes."""
+    sums: Callable[[int], Tensor]
+    """Gives the sum of each group's codes, times a number."""
 
 
 def products(x: Tensor, *matrices: Panels) -> list[Tensor]:
@@ -49,9 +50,21 @@ def _rounded(x: Tensor, group: int) -> _Rounded:
         # A group of zeros gives NaN here, and the cast makes that 0.
         return scalar.round(item(*index) / steps(*index[:-1])).astype("int8")
 
-    steps = stage(shape, lambda *i: reducers.max(abs(item(*i, t)) * (1 / 127), t), "rounded.steps")
+    def magnitude(*index: Any) -> Any:
+        """As integers, magnitudes keep their order with NaN highest, and compare faster."""
+        return reducers.max(scalar.reinterpret("int32", abs(item(*index, t))), t)
+
+    peaks = stage(shape, magnitude, "rounded.peaks")
+    steps = stage(shape, lambda *i: scalar.reinterpret("float32", peaks(*i)) / 127, "rounded.steps")
     codes = stage((*shape, group), code, "rounded.codes")
-    sums = stage(shape, lambda *i: reducers.sum(codes(*i, u).astype("int32"), u), "rounded.sums")
+
+    @cache
+    def sums(times: int) -> Tensor:
+        def total(*index: Any) -> Any:
+            return reducers.sum(codes(*index, u).astype("int32") * times, u)
+
+        return stage(shape, total, "rounded.sums")
+
     return _Rounded(codes, steps, sums)
 
 
@@ -68,11 +81,11 @@ def _with_codes(x: _Rounded, w: Panels, kind: Codes) -> Tensor:
             w.code(row, g, t).astype("int32") * x.codes(*at, t).astype("int32")
             for t in range(kind.group)
         ]
-        terms += [x.sums(*at) * -kind.zero] if kind.zero else []
+        terms += [x.sums(-kind.zero)(*at)] if kind.zero else []
         dot = sum(terms[1:], terms[0]).astype("float32")
         scale, *minimum = multipliers(*w.scales(row, g))
         if minimum:
-            scaled = dot * scale - x.sums(*at).astype("float32") * minimum[0]
+            scaled = dot * scale - x.sums(1)(*at).astype("float32") * minimum[0]
             return reducers.sum(scaled * x.steps(*at), g)
         return reducers.sum(dot * (scale * x.steps(*at)), g)
 
