@@ -30,6 +30,7 @@ from tecc.lowering.externs import as_kernels, guard_statements
 from tecc.lowering.guard_reads import Check
 from tecc.lowering.hints import prefetch
 from tecc.lowering.in_place import in_place_pairs
+from tecc.lowering.loops import with_threads
 from tecc.lowering.nest import allocation, nest, store_all, synchronizes
 from tecc.lowering.placement import Placement
 from tecc.lowering.plan import Plan, enclosing
@@ -119,6 +120,8 @@ class _Writer:
         plan.guards = [g._replace(condition=self.relocate(g.condition)) for g in plan.guards]
         for loop in plan.loops:
             loop.extent = self.relocate(loop.extent)
+        if plan.predicate is not None:
+            plan.predicate = with_threads(plan, plan.predicate)
         self.add_hints(plan)
         body, item_checks, setup_checks = plan.work
         guards = [g.condition for g in plan.guards if not g.is_reduction] + _one_writer(plan)

@@ -39,9 +39,14 @@ def fit_vectors(body: Stmt, context: Context) -> Stmt:
     if not (isinstance(body, For) and body.kind is LoopKind.VECTORIZED):
         return map_children(body, lambda child: fit_vectors(child, context))
     loop = body
-    _check_contents(loop)
     extent = simplify(loop.stop)
     count = extent.value if isinstance(extent, Const) else None
+    if any(isinstance(x, For) and x.kind is LoopKind.VECTORIZED for x in walk(loop.body)):
+        # A vector has one dimension, so this loop runs over the vectors of the inner one.
+        is_few = count is not None and count <= _MOST_UNROLLED_VECTORS
+        kind = LoopKind.UNROLLED if is_few else LoopKind.SERIAL
+        return fit_vectors(replace(loop, stop=extent, kind=kind), context)
+    _check_contents(loop)
     if count is not None and count <= 1:
         return replace(loop, kind=LoopKind.SERIAL)
     lanes = _lanes(loop, count, context.target)
@@ -124,7 +129,7 @@ def _check_contents(loop: For) -> None:
             problem = "there is a while loop inside it"
         elif any(isinstance(x, Address) for x in loads_in(own_exprs(inner))):
             problem = "a prefetch, or a call that takes a pointer, is inside it"
-        elif isinstance(inner, For) and inner.kind in (LoopKind.VECTORIZED, LoopKind.PARALLEL):
+        elif isinstance(inner, For) and inner.kind is LoopKind.PARALLEL:
             problem = f"the {inner.kind} loop '{inner.var.name}' is inside it"
         elif isinstance(inner, For) and any(_varies(x, loop) for x in own_exprs(inner)):
             problem = f"the range of the loop '{inner.var.name}' differs from lane to lane"

@@ -6,7 +6,7 @@ from typing import Final
 
 from tecc.arith.facts import Facts
 from tecc.arith.simplify import simplify
-from tecc.errors import ScheduleError
+from tecc.errors import Origin, ScheduleError
 from tecc.ir.build import at_least, at_most, less, maximum
 from tecc.ir.dtypes import INDEX
 from tecc.ir.expr import ONE, ZERO, Const, Expr, Scope, Var, const
@@ -190,11 +190,25 @@ def _predicate(plan: Plan, values: dict[Var, Expr]) -> Expr:
     """Put the user's store predicate in terms of the loops."""
     assert plan.stage.predicate is not None
     condition, origin = plan.stage.predicate
-    threads = {loop.kind: loop.var for loop in plan.grid if loop.kind in GRID}
     for var in condition.vars:
-        if (kind := ThreadAxis.kind_of(var)) in threads:
-            values[var] = threads[kind]
-        elif isinstance(var, AxisVar) and var not in values:
-            problem = f"the store predicate uses '{var.name}', which has no value in this stage"
-            raise ScheduleError(problem, "use its own axes, or threads that are bound", origin)
+        if isinstance(var, AxisVar) and var not in values and not ThreadAxis.kind_of(var):
+            raise _no_value(var, origin)
     return substituter(values)(condition)
+
+
+def with_threads(plan: Plan, predicate: Expr) -> Expr:
+    """Name the threads in a store predicate. An attached stage may be the one that binds them."""
+    assert plan.stage.predicate is not None
+    threads = {loop.kind: loop.var for loop in plan.grid if loop.kind in GRID}
+    values: dict[Var, Expr] = {}
+    for var in predicate.vars:
+        if kind := ThreadAxis.kind_of(var):
+            if kind not in threads:
+                raise _no_value(var, plan.stage.predicate[1])
+            values[var] = threads[kind]
+    return substituter(values)(predicate)
+
+
+def _no_value(var: Var, origin: Origin) -> ScheduleError:
+    problem = f"the store predicate uses '{var.name}', which has no value in this stage"
+    return ScheduleError(problem, "use its own axes, or threads that are bound", origin)

@@ -92,3 +92,33 @@ def test_a_bound_loop_cannot_be_split():
     stage.bind(Y.op.axis[0], tecc.thread_axis("blockIdx.x"))
     with pytest.raises(tecc.ScheduleError, match="split would drop this loop"):
         stage.split(Y.op.axis[0], 2)
+
+
+@pytest.mark.parametrize("order", ["ijk", "jik"])
+@pytest.mark.parametrize("rows", [3, 20, tecc.var("rows")], ids=str)
+def test_vectorized_loops_nest(order, rows):
+    X, k = tecc.placeholder((rows, 5, 6), "int32"), tecc.reduce_axis((0, 6))
+    Y = tecc.compute((rows, 5), lambda i, j: tecc.sum(X[i, j, k], k))
+    s = tecc.create_schedule(Y)
+    axes = dict(zip("ijk", s[Y].leaf_iter_vars, strict=True))
+    s[Y].reorder(*(axes[name] for name in order))
+    for name in order:
+        s[Y].vectorize(axes[name])
+    assert "lanes" in str(tecc.lower(s, [X, Y]))
+    assert tecc.check(s, [X, Y])
+
+
+def test_a_predicate_names_a_thread_that_an_attached_stage_binds_on_opencl():
+    X, k = tecc.placeholder((5, 8), "int32"), tecc.reduce_axis((0, 8))
+    Total = tecc.compute((5,), lambda i: tecc.sum(X[i, k], k))
+    Y = tecc.compute((5,), lambda i: Total[i] + 1)
+    s, thread = tecc.create_schedule(Y), tecc.thread_axis("threadIdx.x")
+    s[Y].bind(Y.op.axis[0], tecc.thread_axis("threadIdx.y"))
+    s[Total].compute_at(s[Y], Y.op.axis[0])
+    s[Y].set_store_predicate(thread.var.equal(0))
+    with refused(tecc.ScheduleError, "'threadIdx.x', which has no value"):
+        tecc.lower(s, [X, Y])
+    s[Total].bind(k, thread)
+    assert tecc.check(s, [X, Y], "opencl")
+    s[Total].set_store_predicate(thread.var.equal(0))
+    assert tecc.check(s, [X, Y], "opencl")
