@@ -1,5 +1,8 @@
 """The source that each back end writes."""
 
+import numpy as np
+import pytest
+
 import tecc
 from tests.support import bind, vectorize
 
@@ -28,3 +31,17 @@ def test_llvm_ir_has_explicit_vectors_and_no_fast_math():
     module = tecc.build(s, [A, B], name="f")
     assert "fadd <4 x float>" in module.get_source()
     assert "f_entry:" in module.get_source("asm")
+
+
+def test_the_checks_of_many_arrays_are_not_optimized_and_still_hold():
+    size = tecc.var("size")
+    inputs = [tecc.placeholder((size,), name=f"x{n}") for n in range(40)]
+    total = tecc.compute((size,), lambda i: sum(x[i] for x in inputs))
+    function = tecc.build(tecc.create_schedule(total), [*inputs, total])
+    [header] = [line for line in function.get_source().splitlines() if "optnone" in line]
+    assert ".checks(" in header
+    arrays = [np.ones(3, "float32") for _ in range(41)]
+    function(*arrays)
+    assert arrays[-1].tolist() == [40] * 3
+    with pytest.raises(tecc.ArgumentError, match="x39"):
+        function(*arrays[:39], np.ones(4, "float32"), arrays[-1])

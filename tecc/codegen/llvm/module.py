@@ -25,6 +25,9 @@ from tecc.runtime.signature import OUT_OF_MEMORY
 
 MAX_OPTIMIZED_RUN: Final = 4000
 """In instructions without a store or a branch. Optimizing more than that can take LLVM minutes."""
+_MOST_OPTIMIZED_ARRAYS: Final = 32
+"""For more, optimizing the checks at entry would take LLVM longer than all the kernels do."""
+_ENTRY_PARAMS: Final = ("ptr %cells.", "ptr %details.")
 _LIBC: Final = {
     "aligned_alloc": "declare noalias ptr @aligned_alloc(i64, i64) nounwind",
     "free": "declare void @free(ptr) nounwind",
@@ -36,8 +39,24 @@ def llvm_module(hosts: Mapping[str, s.Stmt]) -> str:
     module = _Module()
     for name, host in hosts.items():
         function = _Function(module, entry_symbol(name), (), failure_codes(host))
-        function.define("i32", ["ptr %cells.", "ptr %details."], host)
+        function.define("i32", _ENTRY_PARAMS, _with_checks_apart(function, host))
     return "\n".join([*module.definitions, *module.declarations.values(), ""])
+
+
+def _with_checks_apart(entry: _Function, host: s.Stmt) -> s.Stmt:
+    """Call the checks of many arrays as a function that is not optimized, and return the rest.
+
+    The rest must be optimized, or its temporaries would not share the stack.
+    """
+    stmts = s.statements(host)
+    unpacked = [place for place, stmt in enumerate(stmts) if isinstance(stmt, s.Unpack)]
+    if len(unpacked) <= _MOST_OPTIMIZED_ARRAYS:
+        return host
+    checks, rest = stmts[: unpacked[0]], stmts[unpacked[0] :]
+    function = _Function(entry.module, f"{entry.name}.checks", (), entry.codes)
+    function.define("internal i32", _ENTRY_PARAMS, s.block(checks), optimize=False)
+    entry.call(function.name, _ENTRY_PARAMS)
+    return s.block([*(stmt for stmt in checks if isinstance(stmt, s.Let)), *rest])
 
 
 class _Module:
@@ -79,7 +98,9 @@ class _Function:
         self.on_stack: set[Buffer] = set()
         self.exits: list[str] = []
 
-    def define(self, result: str, params: Sequence[str], body: s.Stmt) -> None:
+    def define(
+        self, result: str, params: Sequence[str], body: s.Stmt, *, optimize: bool = True
+    ) -> None:
         out = self.out
         self.stmt(body)
         out.emit("ret i32 0")
@@ -99,7 +120,7 @@ class _Function:
             out.emit(f"ret i32 {code}")
         # Kernels stay apart, since LLVM's time grows faster than the size of a function.
         header = f"define {result} @{self.name}({', '.join(params)}) noinline nounwind"
-        if out.longest_run > MAX_OPTIMIZED_RUN:
+        if out.longest_run > MAX_OPTIMIZED_RUN or not optimize:
             header += " optnone"
         self.module.definitions.append(out.definition(header, prologue))
 
