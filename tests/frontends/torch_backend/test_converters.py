@@ -166,8 +166,15 @@ CASES = {
     "creation": (creation, lambda: [floats(3, 7)]),
     "indexing": (indexing, lambda: [floats(4, 5), torch.tensor([[3, 0, 1], [0, 0, 2]])]),
     "products": (products, lambda: [floats(3, 4, grad=True), floats(4, 5, grad=True), floats(5)]),
-    "convolutions": (convolutions, lambda: [floats(2, 4, 7, 6), floats(4, 2, 3, 2), floats(4)]),
-    "pooling": (pooling, lambda: [floats(2, 4, 7, 5)]),
+    "convolutions": (
+        convolutions,
+        lambda: [floats(*shape, grad=True) for shape in ((2, 4, 7, 6), (4, 2, 3, 2), (4,))],
+    ),
+    "frozen weights": (
+        convolutions,
+        lambda: [floats(1, 4, 4, 3, grad=True), floats(4, 2, 3, 2), None],
+    ),
+    "pooling": (pooling, lambda: [floats(2, 4, 7, 5, grad=True)]),
     "norms": (norms, lambda: [floats(3, 4, 5, grad=True), floats(4, grad=True), floats(4)]),
     "attention": (attention, attention_inputs),
     "losses": (losses, lambda: [floats(4, 5, grad=True), torch.tensor([4, 2, 0, 4])]),

@@ -54,8 +54,9 @@ def _converted(variables: Variables, step: Step) -> Any:
     if isinstance(step.result, Form):
         result = _result(step.result, variables)
         return fitted(convert(result, *args), result)
-    results = [_result(form, variables) for form in step.result]
-    return [fitted(*pair) for pair in zip(convert(results, *args), results, strict=True)]
+    results = [form and _result(form, variables) for form in step.result]
+    pairs = zip(convert(results, *args), results, strict=True)
+    return [result and fitted(x, result) for x, result in pairs]
 
 
 def _all_arguments(step: Step) -> list[Any]:

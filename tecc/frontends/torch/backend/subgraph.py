@@ -41,7 +41,7 @@ class Step(NamedTuple):
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
     result: Any
-    """A `Form`, or a list of them."""
+    """A `Form`, or a list of them with None for each that is not wanted."""
 
 
 class Subgraph(NamedTuple):
@@ -101,7 +101,7 @@ def subgraph_of(nodes: Sequence[Any], outputs: Sequence[Any]) -> Subgraph:
     def form(node: Any) -> Any:
         value = node.meta.get("val")
         if isinstance(value, tuple | list) and node not in inputs:
-            return [_form_of(x, formula) for x in value]
+            return [None if x is None else _form_of(x, formula) for x in value]
         return _form_of(value, formula)
 
     forms = tuple(map(form, inputs))

@@ -60,7 +60,7 @@ def _try(node: Any, symbols: Collection[Any], tried: set[str]) -> None:
     _require_known(subgraph.symbols, symbols)
     result = subgraph.steps[0].result
     forms = result if isinstance(result, list) else [result]
-    if not is_view(node) and any(form.strides is None for form in forms):
+    if not is_view(node) and any(form and form.strides is None for form in forms):
         raise declined("its result has gaps in memory")
     if (key := repr(subgraph)) not in tried:
         import_subgraph(subgraph)

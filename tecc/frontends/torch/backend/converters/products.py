@@ -6,8 +6,18 @@ from typing import Any
 
 from tecc import ops
 from tecc.frontends.torch.backend.converters.elementwise import scaled
-from tecc.frontends.torch.backend.converters.table import Result, converts, working
+from tecc.frontends.torch.backend.converters.table import (
+    Converter,
+    Result,
+    converts,
+    fitted,
+    working,
+)
+from tecc.lang.gradient.reverse import gradient
 from tecc.lang.tensor import Tensor
+from tecc.lang.whole.layout import reshaped
+from tecc.lang.whole.promotion import type_of
+from tecc.lang.whole.sizes import product, shape_of
 
 
 @converts("mm bmm")
@@ -28,7 +38,7 @@ def _each(values: list[Any], rank: int) -> list[Any]:
 
 
 @converts("convolution")
-def _convolution(result: Result, x: Tensor, weight: Tensor, bias: Any, *options: Any) -> Any:
+def _convolution(result: Result | None, x: Tensor, weight: Tensor, bias: Any, *options: Any) -> Any:
     stride, padding, dilation, is_transposed, extra, groups = options
     rank = weight.ndim - 2
     stride, padding, dilation, extra = (_each(n, rank) for n in (stride, padding, dilation, extra))
@@ -36,6 +46,28 @@ def _convolution(result: Result, x: Tensor, weight: Tensor, bias: Any, *options:
         transposed = getattr(ops, f"conv_transpose{rank}d")
         return transposed(x, weight, bias, stride, padding, extra, groups, dilation)
     return getattr(ops, f"conv{rank}d")(x, weight, bias, stride, padding, dilation, groups)
+
+
+@converts("convolution_backward")
+def _convolution_backward(results: list[Result | None], head: Tensor, *args: Any) -> list[Any]:
+    """Only the gradients that are wanted have a result."""
+    x, weight = (working(operand, type_of(head)) for operand in args[:2])
+    head = working(head, type_of(head))
+    output = fitted(_convolution(None, x, weight, None, *args[3:-1]), _like(head))
+    by_bias = ops.sum(head, (0, *range(2, head.ndim)))
+    return [*gradient(output, [x, weight], head), by_bias]
+
+
+def _like(x: Tensor) -> Result:
+    return Result(shape_of(x), type_of(x))
+
+
+def _backward_of(forward: Converter) -> Converter:
+    def backward(result: Result, head: Tensor, x: Tensor, *options: Any) -> Tensor:
+        x, head = working(x, result.dtype), working(head, result.dtype)
+        return gradient(fitted(forward(_like(head), x, *options), _like(head)), [x], head)[0]
+
+    return backward
 
 
 def _register_pooling(rank: int) -> None:
@@ -51,8 +83,17 @@ def _register_pooling(rank: int) -> None:
         return getattr(ops, f"avg_pool{rank}d")(x, *windows(*options[:3]), *options[3:])
 
     @converts(f"_adaptive_avg_pool{rank}d")
-    def _adaptive(result: Result, x: Tensor, shape: list[Any]) -> Any:
-        return getattr(ops, f"adaptive_avg_pool{rank}d")(x, shape)
+    def _adaptive(result: Result, x: Tensor, *shape: Any) -> Any:
+        return getattr(ops, f"adaptive_avg_pool{rank}d")(x, result.shape[-rank:])
+
+    @converts(f"max_pool{rank}d_with_indices_backward")
+    def _max_backward(result: Result, head: Tensor, x: Tensor, *options: Any) -> Tensor:
+        zeros = ops.full((*result.shape[:-rank], product(result.shape[-rank:])), 0, head.dtype)
+        indices, head = (ops.flatten(each, -rank) for each in (options[-1], head))
+        return reshaped(ops.scatter(zeros, -1, indices, head, "add"), result.shape)
+
+    converts(f"avg_pool{rank}d_backward")(_backward_of(_mean))
+    converts(f"_adaptive_avg_pool{rank}d_backward")(_backward_of(_adaptive))
 
 
 _register_pooling(2)
