@@ -11,7 +11,7 @@ import operator
 from collections.abc import Callable, Collection, Iterable, Mapping
 from graphlib import TopologicalSorter
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any, Final, NamedTuple
 
 import torch
 from torch.fx.passes.infra.partitioner import CapabilityBasedPartitioner
@@ -19,6 +19,9 @@ from torch.fx.passes.operator_support import create_op_support
 
 from tecc.frontends.torch.backend.subgraph import inputs_of, is_size
 from tecc.frontends.torch.backend.support import is_view
+
+_MOST_CUTS: Final = 32
+"""With more, it takes too long to try merging each node with each region that it does not feed."""
 
 
 class Region(NamedTuple):
@@ -54,7 +57,12 @@ def _partitions(module: Any, left: Collection[Any]) -> list[Iterable[Any]]:
     for before, after in pairwise(left):
         after.update_kwarg("tecc_after", before)
     support = create_op_support(lambda _, node: node.op == "call_function" and node not in left)
-    partitioner = CapabilityBasedPartitioner(module, support, allows_single_node_partition=True)
+    partitioner = CapabilityBasedPartitioner(
+        module,
+        support,
+        allows_single_node_partition=True,
+        skip_horizontal_fusion=len(left) > _MOST_CUTS,
+    )
     partitions = partitioner.propose_partitions()
     for node, kwargs in originals.items():
         node.kwargs = kwargs
