@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+from importlib import metadata
 from pathlib import Path
 
 import pytest
@@ -62,5 +63,7 @@ def test_installed_copy_runs_outside_the_checkout(source, tmp_path):
     assert Path(location.strip()).is_relative_to(site)
     assert run(site / "bin" / "tecc", "--version", **outside).startswith("tecc ")
     assert (site / "tecc" / "runtime" / "c" / "vm.c").exists()
+    [installed] = metadata.distributions(path=[str(site)])
+    assert callable(installed.entry_points.select(group="torch_dynamo_backends")["tecc"].load())
     example = shutil.copy(ROOT / "examples" / "vector_add.py", tmp_path)
     assert "All 1000 sums equal NumPy's." in run(sys.executable, example, **outside)
