@@ -294,7 +294,7 @@ class _System:
                 begin, end = maximum(first, 0), minimum(last + 1, loop.extent)
                 loops[order.index(loop.var)] = Loop(loop.var, begin, maximum(end - begin, 0))
         loops = [loop.map(lambda bound: simplify(bound, self.outer)) for loop in loops]
-        if any(loop.extent is ZERO for loop in loops):
+        if any(isinstance(x.extent, Const) and x.extent.value <= 0 for x in loops):
             return Preimage((), FALSE, {})
         fixed = substituter({loop.var: loop.begin for loop in loops if loop.extent is ONE})
         loops = [loop.map(fixed) for loop in loops if loop.extent is not ONE]

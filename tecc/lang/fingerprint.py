@@ -18,7 +18,7 @@ from tecc.lang.expression import Expression
 from tecc.lang.tensor import Operation, Tensor
 from tecc.lang.threads import ThreadAxis
 
-_NOT_IN_THE_CODE: Final = frozenset({"name", "tag", "attrs", "pullback"})
+_NOT_IN_THE_CODE: Final = frozenset({"name", "tag", "attrs", "pullback", "flat_in"})
 
 
 def fingerprint(things: Sequence[Any], *, follows_tensors: bool = True) -> str:

@@ -197,6 +197,8 @@ class Operation:
     pullback: Callable[..., Sequence[tuple[Tensor, Tensor]]] | None = None
     """Takes the place of the derived gradient. From an adjoint or None for each output, it gives
     pairs of a tensor and an adjoint to add to it. Adjoints may have more, leading dimensions."""
+    flat_in: tuple[Tensor, ...] = ()
+    """Tensors that it reads, but by which its derivative is always 0."""
 
     def __init__(self, name: str, origin: Origin, tag: str = "", attrs: Any = None) -> None:
         self.name: Final = name

@@ -114,7 +114,9 @@ def squared_deviations(name: str, rows: Rows, item: Callable[..., Any], centre: 
         deviation = item(*index) - centre(*rows.row_of(index))
         return deviation * deviation
 
-    return rows.reduce(name, reducers.sum, square)
+    total = rows.reduce(name, reducers.sum, square)
+    total.op.flat_in = (centre,)  # The mean is where the sum is least.
+    return total
 
 
 def _variance(x: Tensor, rows: Rows, ddof: Any) -> Tensor:

@@ -163,6 +163,20 @@ def test_what_has_no_derivative_runs_only_without_one():
     assert tecc.jit(ops.argmax)(x) == 0
 
 
+def test_under_pytorchs_other_modes():
+    x = torch.ones(7, requires_grad=True)
+    with torch.inference_mode():
+        assert [double(x).is_inference() for _ in range(2)] == [True] * 2
+    with torch.no_grad(), torch.device("meta"):
+        assert [double(x).tolist() for _ in range(2)] == [[2] * 7] * 2
+    opaque = torch.compiler.disable(double)
+    for _ in range(2):
+        torch.compile(lambda x: opaque(x.sin()).sum(), backend="eager")(x).backward()
+    assert_close(x.grad, 4 * x.cos())
+    checkpointed = torch.utils.checkpoint.checkpoint(tecc.jit(ops.exp), x, use_reentrant=False)
+    assert_close(torch.autograd.grad(checkpointed.sum(), x)[0], x.exp())
+
+
 def test_opencl():
     x = noise(3, dtype=torch.float32)
     tecc.jit(ops.sin, target="opencl")(x).sum().backward()

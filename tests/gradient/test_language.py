@@ -313,6 +313,7 @@ def test_mistakes():
         ((x, [np.ones(3)]), "is a ndarray"),
         ((x, x, x.T), "the head has shape (3, 2), which does not end in (2, 3)"),
         ((x, x, x[0]), "does not end in (2, 3)"),
+        ((scan := looks_back(tecc.placeholder((4,))), scan.op.update), "part of the step"),
     ]:
         with refused(tecc.ExpressionError, problem):
             tecc.gradient(*args)

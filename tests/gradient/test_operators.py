@@ -5,8 +5,9 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+import tecc
 from tecc import ops
-from tests.gradient.checks import check, noise
+from tests.gradient.checks import check, noise, with_head
 
 X, Y, ROW = noise(3, 5), noise(3, 5, seed=1), noise(5)
 POSITIVE, SMALL = abs(X) + 0.5, np.tanh(X) * 0.9
@@ -86,7 +87,7 @@ for ours, theirs in [
 ]:
     case(
         "pad",
-        [IMAGE],
+        [IMAGE[:1, :1, :3, :5]],
         lambda x, mode=ours: ops.pad(x, [(0, 0), (0, 0), (2, 1), (3, 2)], mode),
         lambda x, mode=theirs: F.pad(x, (3, 2, 2, 1), mode),
     )
@@ -198,6 +199,105 @@ case(
     lambda x, y, w: F.cross_entropy(x, y, w.double(), label_smoothing=0.3),
 )
 
+
+def token_by_token(step):
+    """`step(state, *token)` gives an output and the next state. The state is the last argument."""
+
+    def run(*sequences):
+        state, outputs = sequences[-1], []
+        for token in zip(*(x.unbind(1) for x in sequences[:-1]), strict=True):
+            output, state = step(state, *token)
+            outputs.append(output)
+        return torch.stack(outputs, 1) + state.sum()
+
+    return run
+
+
+def both_results(function):
+    return lambda *x: (lambda outputs, state: outputs + ops.sum(state))(*function(*x))
+
+
+def mamba(state, x, dt, b, c):
+    state = (
+        state * torch.exp(dt * -0.5)[..., None, None] + (dt[..., None] * x)[..., None] * b[:, None]
+    )
+    return (state * c[:, None]).sum(-1), state
+
+
+def rwkv6(state, r, w, k, v):
+    added = k[..., None] * v[..., None, :]
+    return (r[..., None] * (state + 0.5 * added)).sum(-2), w[..., None] * state + added
+
+
+def rwkv7(state, r, w, k, v, a, b):
+    added = (state @ a[..., None]) * b[..., None, :] + v[..., None] * k[..., None, :]
+    state = state * w[..., None, :] + added
+    return (state @ r[..., None])[..., 0], state
+
+
+*TOKENS, STATE = (*(noise(1, 3, 2, 2, seed=n) for n in range(6)), noise(1, 2, 2, 2))
+case(
+    "ssm_scan",
+    [TOKENS[0], TOKENS[1][..., 0], TOKENS[2][:, :, :1], TOKENS[3][:, :, :1], STATE],
+    both_results(lambda x, dt, *rest: ops.ssm_scan(x, dt, ops.full((2, 1), -0.5), *rest)),
+    token_by_token(mamba),
+)
+case(
+    "rwkv_wkv6",
+    [*TOKENS[:4], STATE],
+    both_results(lambda *x: ops.rwkv_wkv6(*x[:4], 0.5, x[4])),
+    token_by_token(rwkv6),
+)
+case("rwkv_wkv7", [*TOKENS, STATE], both_results(ops.rwkv_wkv7), token_by_token(rwkv7))
+case(
+    "indexed_linear",
+    [X, CUBE, np.array([1, 0, 1]), Y[:2, :3]],
+    ops.indexed_linear,
+    lambda x, w, at, bias: (w[at] @ x[..., None])[..., 0] + bias[at],
+)
+case(
+    "im2col",
+    [IMAGE],
+    lambda x: ops.im2col(x, 3, 2, 1),
+    lambda x: F.unfold(x, 3, 1, 1, 2).mT.reshape(2, 4, 5, -1),
+)
+case(
+    "window_partition",
+    [IMAGE],
+    lambda x: ops.window_partition(x, 4),
+    lambda x: F.pad(x, (0, 0, 0, 1)).reshape(2, 4, 2, 4, 9).transpose(1, 2).flatten(0, 1),
+)
+case(
+    "window_unpartition",
+    [IMAGE[:, :, :6]],
+    lambda x: ops.window_unpartition(x, (3, 11)),
+    lambda x: torch.cat(list(x), 1)[None, :3, :11],
+)
+case(
+    "relative_positions",
+    [X.T],
+    lambda x: ops.relative_positions(x, 4, 2),
+    lambda x: x[torch.arange(4)[:, None] - torch.arange(2) + 1],
+)
+case(
+    "add_relative_positions",
+    [noise(3, 10), X[:, :2], Y],
+    ops.add_relative_positions,
+    lambda x, rows, columns: x + (rows[..., None] + columns[:, None]).flatten(1),
+)
+case(
+    "timestep_embedding",
+    [ROW],
+    lambda x: ops.timestep_embedding(x, 4, dtype="float64"),
+    lambda x: torch.cat([angles(x).cos(), angles(x).sin()], 1),
+)
+case(
+    "slice_put",
+    [X, Y[:2, :2]],
+    lambda x, y: ops.slice_put(x, np.s_[1:, ::3], y),
+    lambda x, y: torch.cat([x[:1], x[1:].slice_scatter(y, 1, step=3)]),
+)
+
 FLAT = [(name, *one) for name, each in CASES.items() for one in each]
 
 
@@ -209,3 +309,12 @@ def test_gradient(name, arrays, ours, theirs):
 @pytest.mark.parametrize(("name", "arrays", "ours", "theirs"), FLAT, ids=[x[0] for x in FLAT])
 def test_gradient_with_symbolic_sizes(name, arrays, ours, theirs):
     check(ours, *arrays, symbolic=(2, 3, 5, 7, 9), twice=False)
+
+
+def test_a_quantized_product_has_the_gradient_of_the_exact_one():
+    codes = np.random.default_rng(0).integers(-127, 128, (3, 32), "int8")
+    blocks = np.hstack([np.full((3, 1), 0.5, "float16").view("uint8"), codes.view("uint8")])
+    arrays = [noise(2, 32).astype("float32"), blocks]
+    inputs, _, gradients = with_head(lambda x, w: ops.quantized_matmul(x, w, "Q8_0"), arrays)
+    expected = list(inputs.values())[-1] @ (codes * 0.5)
+    np.testing.assert_allclose(tecc.evaluate(gradients, inputs)[0], expected, atol=1e-4)

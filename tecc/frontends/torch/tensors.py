@@ -44,9 +44,8 @@ class _PyTorch:
         return bits.view(getattr(torch, array.dtype)).detach()
 
     def maker(self, tensor: Any) -> Callable[[], Any]:
-        return partial(
-            torch.empty(0, dtype=tensor.dtype, device="cpu").new_empty, tuple(tensor.shape)
-        )
+        # The pattern has no memory to speak of, and a tensor like it is contiguous.
+        return partial(torch.empty_like, tensor.new_empty(()).expand(tensor.shape))
 
     def threads(self) -> OpenMPTeam:
         return pytorch_threads()

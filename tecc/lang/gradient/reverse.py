@@ -11,17 +11,25 @@ from typing import Any
 from tecc.arith.inversion import Loop
 from tecc.errors import ExpressionError
 from tecc.ir.build import all_of, cast, conjuncts, equal, load
-from tecc.ir.expr import Buffer, Expr, Load, const
+from tecc.ir.expr import Buffer, Expr, Load, Var, const
 from tecc.ir.printer import show_shape
 from tecc.lang.bounds import size_domain
 from tecc.lang.gradient.chain import Adjoint, read_adjoints
 from tecc.lang.gradient.reductions import share_of
 from tecc.lang.gradient.scans import scan_pullback
 from tecc.lang.gradient.scatter import ScatterOp
+from tecc.lang.gradient.siblings import sharing_passes
 from tecc.lang.gradient.stages import at, constant_pullback, loops_of, loops_over, tabulated
 from tecc.lang.gradient.transpose import Reads, Transposer
 from tecc.lang.scan import ScanOp
-from tecc.lang.tensor import ComputeOp, Operation, Tensor, TensorBuffer, producers_first
+from tecc.lang.tensor import (
+    ComputeOp,
+    Operation,
+    Tensor,
+    TensorBuffer,
+    producers_first,
+    tensors_read,
+)
 from tecc.lang.whole.broadcasting import agreed
 from tecc.lang.whole.operation import gathering_requirements
 from tecc.lang.whole.promotion import working_type
@@ -75,18 +83,26 @@ def _identity(output: Tensor) -> Tensor:
 def pulled_back(heads: Sequence[tuple[Tensor, Tensor]], inputs: Sequence[Tensor]) -> list[Tensor]:
     """`gradient`, for the sum over several outputs, each with its head."""
     ops = producers_first((output.op for output, _ in heads), _outer_inputs)
+    _check_outside_scans(inputs, [op for op in ops if isinstance(op, ScanOp)])
     sweep = _Sweep(ops, heads, inputs)
     for output, head in heads:
         sweep.add(output, head)
     for op in reversed(ops):
-        if not sweep.active.isdisjoint(x.buffer for x in _outer_inputs(op)):
+        if op.pullback or not sweep.active.isdisjoint(x.buffer for x in _outer_inputs(op)):
             sweep.pull_through(op)
     results = [sweep.declared(x, x.buffer.dtype) for x in inputs]
     # The forward stages that check the sizes may be no part of the gradient.
-    requirements = tuple(x for op in ops for x in op.requirements)
+    requirements = {x.condition: x for op in reversed(ops) for x in op.requirements}
     for result in results:
-        result.op.requirements = requirements
+        result.op.requirements = tuple(reversed(requirements.values()))
     return results
+
+
+def _check_outside_scans(inputs: Sequence[Tensor], scans: list[ScanOp]) -> None:
+    inner = {op for scan in scans for op in (*scan.step, *(x.op for x in scan.state_placeholder))}
+    for tensor in (x for x in inputs if x.op in inner):
+        problem = f"cannot differentiate by '{tensor.name}', which is part of the step of a scan"
+        raise ExpressionError(problem, "use the scan's result, its init, or what its step reads")
 
 
 def _outer_inputs(op: Operation) -> list[Tensor]:
@@ -97,15 +113,24 @@ def _outer_inputs(op: Operation) -> list[Tensor]:
     return [x for x in read if x.op not in op.step and x not in set(op.state_placeholder)]
 
 
+def _active(ops: list[Operation], inputs: Sequence[Tensor]) -> set[Buffer]:
+    """Find the floats that depend on the inputs. Only a pullback can reach across integers."""
+    active: set[Buffer] = {x.buffer for x in inputs}
+    dependent = set(active)
+    for op in (op for op in ops if op.pullback is not constant_pullback):
+        read, made = [x.buffer for x in _outer_inputs(op)], [x.buffer for x in op.outputs]
+        if not (dependent if op.pullback else active).isdisjoint(read):
+            active.update(buffer for buffer in made if buffer.dtype.is_float)
+        if not dependent.isdisjoint(read):
+            dependent.update(made)
+    return active
+
+
 class _Sweep:
     def __init__(
         self, ops: list[Operation], heads: Sequence[tuple[Tensor, Tensor]], inputs: Sequence[Tensor]
     ) -> None:
-        self.active: set[Buffer] = {x.buffer for x in inputs}
-        """The floats that depend on the inputs."""
-        for op in (op for op in ops if op.pullback is not constant_pullback):
-            if not self.active.isdisjoint(x.buffer for x in _outer_inputs(op)):
-                self.active.update(x.buffer for x in op.outputs if x.buffer.dtype.is_float)
+        self.active = _active(ops, inputs)
         output, head = heads[0]
         self.lead = head.buffer.shape[: head.ndim - output.ndim]
         """The sizes that come before a tensor's own in its adjoint."""
@@ -132,7 +157,7 @@ class _Sweep:
     def declared(self, tensor: Tensor, dtype: Any) -> Tensor:
         terms = self.terms[tensor] or [const(0, dtype)]
         result = tabulated(
-            f"{tensor.name}.grad", self.elements_of(tensor), cast(_sum(terms), dtype)
+            f"{tensor.name}.grad", self.elements_of(tensor), cast(reduce(add, terms), dtype)
         )
         result.op.reads_in_bounds = tensor not in self.checked
         return result
@@ -200,21 +225,20 @@ class _Sweep:
         stored: Expr | None = None,
     ) -> None:
         """Pass the adjoint of a value, at each point of the loops, to the tensors that it reads."""
-        in_bounds = isinstance(op, ComputeOp) and op.reads_in_bounds
-        reduced = (
-            frozenset(x.symbol for x in op.reduce_axis)
-            if isinstance(op, ComputeOp)
-            else frozenset()
-        )
+        in_bounds, reduced = False, frozenset[Var]()
+        if isinstance(op, ComputeOp):
+            in_bounds, reduced = op.reads_in_bounds, frozenset(x.symbol for x in op.reduce_axis)
+        found, sums = list[tuple[Tensor, Expr]](), list[Tensor]()
         for read, adjoint in read_adjoints(value, stored or value, seed, self.active, op.origin):
-            assert isinstance(read.buffer, TensorBuffer)
-            tensor, indices = read.buffer.tensor, (*(x.var for x in lead), *read.indices)
+            (tensor,) = tensors_read([read])
+            if tensor in set(op.flat_in):
+                continue
             name, elements = f"{tensor.name}.grad", self.elements_of(tensor)
-            transposer = Transposer(name, elements, self.facts, in_bounds, reduced)
-            if term := transposer.total(Reads((*lead, *loops), indices, adjoint)):
-                self.terms[tensor].append(term)
-                self.checked.update([] if in_bounds else [tensor])
-
-
-def _sum(terms: Sequence[Expr]) -> Expr:
-    return reduce(add, terms)
+            transposer = Transposer(name, elements, self.facts, in_bounds, reduced, sums)
+            reads = Reads((*lead, *loops), (*(x.var for x in lead), *read.indices), adjoint)
+            if term := transposer.total(reads):
+                found.append((tensor, term))
+        share = sharing_passes(sums)
+        for tensor, term in found:
+            self.terms[tensor].append(share(term))
+            self.checked.update([] if in_bounds else [tensor])

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 from functools import reduce
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 from tecc.arith.facts import Facts
 from tecc.arith.inversion import Loop, Preimage, invert, within
 from tecc.arith.simplify import simplify
 from tecc.ir.build import all_of, cast, conjuncts, constant_of, equal, load, select
 from tecc.ir.dtypes import INDEX, INT64
-from tecc.ir.expr import FALSE, TRUE, Binary, Call, Expr, Var, const
+from tecc.ir.expr import FALSE, TRUE, ZERO, Binary, Call, Expr, Var, const
 from tecc.ir.operators import Op
 from tecc.ir.walk import load_rewriter, substituter
 from tecc.lang.gradient.chain import Adjoint, guarded, lazy_all
@@ -20,6 +21,8 @@ from tecc.lang.gradient.derivatives import times
 from tecc.lang.gradient.scatter import scatter_add
 from tecc.lang.gradient.stages import at, tabulated
 from tecc.lang.tensor import Tensor
+
+_FEW_TAPS: Final = 16
 
 
 class Reads(NamedTuple):
@@ -39,6 +42,8 @@ class Transposer(NamedTuple):
     """Whether the reads that are turned around were vouched for."""
     reduced: frozenset[Var]
     """The loops that belong to a reduction."""
+    sums: list[Tensor]
+    """Collects the last stage of each result, if that is a sum."""
 
     def total(self, reads: Reads) -> Expr | None:
         """Return the sum for the element at `target`, or None for 0."""
@@ -120,12 +125,24 @@ class Transposer(NamedTuple):
         if not loops:
             return guarded(path, value)
         moving = {loop.var for loop in loops}
+        if path and _count(loops) <= _FEW_TAPS and all(loop.begin is ZERO for loop in loops):
+            terms = self.written_out(loops, guarded(path, value))
+            return at(self.stage(f"{self.name}.sum", self.target, terms, ()), self.target)
         outer = tuple(x for x in path if not x.reads and x.vars.isdisjoint(moving))
         inside, outside = _factors(value, moving) if outer == path else (value, None)
         where = lazy_all(path)
         total = self.stage(f"{self.name}.sum", self.target, select(where, inside, 0), loops)
+        self.sums.append(total)
         stored = at(total, self.target)
         return stored if outside is None else guarded(outer, times(stored, outside))
+
+    def written_out(self, loops: Sequence[Loop], item: Expr) -> Expr:
+        """Unlike a reduction, this can be inlined, and each term's conditions are its own."""
+        facts, terms = within(self.target, self.facts), []
+        for point in itertools.product(*(range(constant_of(loop.extent)) for loop in loops)):
+            values = {loop.var: const(i) for loop, i in zip(loops, point, strict=True)}
+            terms.append(simplify(substituter(values)(item), facts))
+        return sum(terms[1:], terms[0])
 
     def stage(self, name: str, data: Sequence[Loop], value: Expr, over: Sequence[Loop]) -> Tensor:
         result = tabulated(name, data, value, over)

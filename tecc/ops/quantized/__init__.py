@@ -51,7 +51,10 @@ def quantized_matmul(input: Tensor, weight: Tensor, kind: object) -> Tensor:
     require(x.ndim > 0 and data.ndim == 2, problem, remedy)
     panels = repacked(_in_blocks(data, form), form)
     agreed([shape_of(x)[-1], panels.columns], problem, remedy)
-    return products(converted(x, FLOAT32), panels)[0]
+    result = products(converted(x, FLOAT32), panels)[0]
+    # Rounding the input would leave it no gradient, so this is that of the exact product.
+    result.op.pullback = lambda g: [(x, g @ dequantize(data, kind))]
+    return result
 
 
 def _in_blocks(data: Tensor, kind: Kind) -> Tensor:
