@@ -16,7 +16,7 @@ demo: $(VENV)/has-tecc
 test: $(VENV)/has-dev
 	$(PYTEST) $(ARGS)
 
-# The tests on real models, which fetch about 140 MB. They share what they compile.
+# The tests on real models, which fetch about 410 MB. They share what they compile.
 test-downloads: $(VENV)/has-dev
 	$(BIN)/python -m pytest -q -m download $(ARGS)
 

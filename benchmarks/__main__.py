@@ -42,6 +42,12 @@ def _in_pytorch(suite: str) -> Iterator[Workload | Pending]:
     return backend.SUITES[suite]()
 
 
+def _llama(suite: str) -> Iterator[Workload | Pending]:
+    from benchmarks import llama
+
+    return llama.SUITES[suite]()
+
+
 def _training() -> Iterator[Workload | Pending]:
     from benchmarks import training
 
@@ -57,6 +63,7 @@ SUITES: Final[dict[str, Callable[[], Iterator[Workload | Pending]]]] = {
     "jit": jit.workloads,
     "models": _models,
     **{name: partial(_in_pytorch, name) for name in ("backend", "backend-compile", "alternate")},
+    **{name: partial(_llama, name) for name in ("llama", "llama-start", "perplexity")},
     "training": _training,
     "parallel": parallel.workloads,
     "build": build.workloads,

@@ -14,6 +14,7 @@ DISTRIBUTIONS: Final = {
     "PyTorch": "torch",
     "ONNX Runtime": "onnxruntime",
     "ONNX": "onnx",
+    "llama.cpp": "llama-cpp-python",
 }
 
 

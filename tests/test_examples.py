@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-EXAMPLES = sorted((ROOT / "examples").glob("*.py"))
+# llama.py needs a model, and is tested with the GGUF front end.
+EXAMPLES = sorted(x for x in (ROOT / "examples").glob("*.py") if x.stem != "llama")
 ARGUMENTS = {"gemm": ["67"], "tune": ["4"]}
 
 

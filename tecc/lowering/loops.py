@@ -76,13 +76,17 @@ def _leaves(
     leaves, relations = list(stage.leaves), list(stage.relations)
     marks = {leaf: stage.marks.get(leaf) or _serial(plan, leaf) for leaf in leaves}
     bound = [leaf for leaf in leaves if marks[leaf].kind in GRID]
+    vectorized = [leaf for leaf in leaves if marks[leaf].kind is LoopKind.VECTORIZED]
     extents = all_extents(relations, sizes, facts, bound)
     for leaf, mark in list(marks.items()):
         extent = extents[leaf]
         if mark.kind is LoopKind.VIRTUAL and plan.root is not plan:
             marks[leaf] = mark._replace(kind=LoopKind.UNROLLED)
         is_short = isinstance(extent, Const) and 0 < extent.value <= _MOST_PARTIAL_SUMS
-        if mark.kind is LoopKind.VECTORIZED and leaf.is_reduction and not is_short:
+        has_lanes = mark.kind is LoopKind.VECTORIZED and leaf.is_reduction
+        if has_lanes and leaf is not vectorized[-1]:
+            marks[leaf] = mark._replace(kind=LoopKind.SERIAL)  # The lanes are those further in.
+        elif has_lanes and not is_short:
             # Each lane needs an accumulator, so the number of lanes must be fixed here.
             outer = Axis(f"{leaf.name}.outer", None, is_reduction=True)
             inner = Axis(f"{leaf.name}.lane", None, is_reduction=True)

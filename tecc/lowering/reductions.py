@@ -93,7 +93,7 @@ class ReductionNest:
         plan, combiner = self.plan, self.reduction.combiner
         loops = self.tile + self.lanes
         shape = [_padded_extent(loop) for loop in loops]
-        is_summed = bool(self.lanes) and combiner.op is Op.ADD
+        is_summed = any(loop.repeats for loop in self.lanes) and combiner.op is Op.ADD
         tile = [
             Buffer(
                 f"{b.name}.acc",

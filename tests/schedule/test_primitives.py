@@ -108,6 +108,25 @@ def test_vectorized_loops_nest(order, rows):
     assert tecc.check(s, [X, Y])
 
 
+@pytest.mark.parametrize("depth", [1, 16])
+@pytest.mark.parametrize("order", ["ikl", "kli", "kil"])
+def test_vectorized_reductions_nest(order, depth):
+    X, Z = (tecc.placeholder((16, 4, depth), "int8") for _ in range(2))
+    k, last = tecc.reduce_axis((0, 4)), tecc.reduce_axis((0, depth))
+    Y = tecc.compute(
+        (16,),
+        lambda i: tecc.sum(
+            X[i, k, last].astype("int32") * Z[i, k, last].astype("int32"), [k, last]
+        ),
+    )
+    s = tecc.create_schedule(Y)
+    axes = dict(zip("ikl", s[Y].leaf_iter_vars, strict=True))
+    s[Y].reorder(*(axes[name] for name in order))
+    for name in order:
+        s[Y].vectorize(axes[name])
+    assert tecc.check(s, [X, Z, Y])
+
+
 def test_a_predicate_names_a_thread_that_an_attached_stage_binds_on_opencl():
     X, k = tecc.placeholder((5, 8), "int32"), tecc.reduce_axis((0, 8))
     Total = tecc.compute((5,), lambda i: tecc.sum(X[i, k], k))

@@ -92,8 +92,11 @@ def _prefetch_panels(nest: Nest) -> None:
     work, tile = nest.work, nest.tile
     reads = [read for read in work.loads if work.axes_of(read) == tile.kept]
     size = sum(read.dtype.bytes for read in reads) * panel_height(work, tile.along[0])
-    for tensor in tensors_read(reads) if nest.step_loop is not None and size else ():
-        work.stage.prefetch(tensor, nest.step_loop, max(_BYTES_AHEAD // (size * tile.unroll), 1))
+    if nest.step_loop is not None and size:
+        for tensor in tensors_read(reads):
+            work.stage.prefetch(
+                tensor, nest.step_loop, max(_BYTES_AHEAD // (size * tile.unroll), 1)
+            )
 
 
 def _prefetch_next_block(nest: Nest, group: Group, target: Target) -> None:

@@ -7,7 +7,7 @@ over its axes gets an estimate in cycles, from the loads and the arithmetic of o
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Final, NamedTuple
 
 from tecc.autoschedule.cpu.operands import (
@@ -117,7 +117,9 @@ def _shapes(work: Work, tile: Tile, step: _Step, target: Target) -> Iterator[tup
     is_streamed = not tile.is_packed and any(
         is_far_apart(work, x, tile, target) for x in work.loads
     )
-    counts = (1, 2, 4) if tile.along[0].is_reduction else range(1, 5 if is_streamed else 9)
+    counts: Sequence[int] = (
+        (1, 2, 4) if tile.along[0].is_reduction else range(1, 5 if is_streamed else 9)
+    )
     if tile.is_in_panels and tile.across is None:
         # One row waits for memory, which is fastest when it is read from end to end.
         counts = (max(panel_height(work, tile.along[0]) // tile.lanes, 1),)

@@ -9,10 +9,9 @@ from typing import Final
 from tecc.autoschedule.gpu.rows import reduces_across_threads, row_axes
 from tecc.autoschedule.gpu.tiles import sides_of
 from tecc.autoschedule.groups import Group
-from tecc.autoschedule.work import Work, stored_work
+from tecc.autoschedule.work import Work, needed_whole, stored_work
 from tecc.ir.expr import Load
 from tecc.ir.walk import loads_in, postorder
-from tecc.lang.tensor import ComputeOp
 from tecc.schedule.schedule import Schedule
 from tecc.target import Target
 
@@ -34,12 +33,11 @@ class Graph:
         self.uses: defaultdict[Work, list[tuple[Work, Load]]] = defaultdict(list)
         """The reads of each stage that may move: not an output, nor what a scan or extern uses."""
         self.producers: defaultdict[Work, dict[Work, None]] = defaultdict(dict)
-        opaque = [stage.op for stage in schedule.stages if not isinstance(stage.op, ComputeOp)]
-        whole = {schedule[tensor] for op in opaque for tensor in op.input_tensors}
+        whole = needed_whole(schedule)
         movable = {
             tensor.buffer: work
             for work in self.works
-            if not (work.stage.is_output or work.stage in whole or work.is_step)
+            if not (work.stage in whole or work.is_step)
             for tensor in work.stage.op.outputs
         }
         for reader in self.works:

@@ -23,6 +23,7 @@ class Checkpoint(NamedTuple):
     rope_base: float
     rope_size: int
     tensors: dict[str, Stored]
+    end_token: int | None
 
 
 def expected_shapes(config: Config) -> dict[str, tuple[int, ...]]:

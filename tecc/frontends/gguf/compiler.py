@@ -55,8 +55,8 @@ def _nest(checkpoint: Checkpoint, plan: Plan, step: Step, is_one: bool, target: 
         if name == RATES:
             return placeholder((checkpoint.rope_size // 2,), name=RATES)
         if variable := plan.variables.get(name):
-            shape = [sizes.get(size, size) for size in variable.shape]
-            return placeholder(shape, variable.dtype, name.rstrip("0123456789"))
+            sized = [sizes.get(size, size) for size in variable.shape]
+            return placeholder(sized, variable.dtype, name.rstrip("0123456789"))
         (kind, shape, _), name = checkpoint.tensors[name], name.split(".")[-2]
         if len(shape) == 1:
             return placeholder(shape, name=name)

@@ -26,7 +26,7 @@ class _Reader(gguf.GGUFReader):
     def _get_field_parts(self, orig_offs: int, raw_type: int) -> Any:
         if raw_type != gguf.GGUFValueType.ARRAY:
             return super()._get_field_parts(orig_offs, raw_type)
-        data = memoryview(self.data)
+        data = self.data.data
         (item_type, count), end = _ARRAY.unpack_from(data, orig_offs), orig_offs + _ARRAY.size
         if item_type == gguf.GGUFValueType.STRING:
             for _ in range(min(count, len(data))):
@@ -50,7 +50,8 @@ def read_checkpoint(file_name: object) -> Checkpoint:
     optional = {"output.weight": (config.vocabulary, config.width)}
     header.check_tensors(tensors, config, {**optional, "rope_freqs.weight": (rope_size // 2,)})
     base = header.number("rope.freq_base", 10000.0)
-    return Checkpoint(path, config, header.count("context_length"), base, rope_size, tensors)
+    context, end = header.count("context_length"), header.value("tokenizer.ggml.eos_token_id", -1)
+    return Checkpoint(path, config, context, base, rope_size, tensors, None if end == -1 else end)
 
 
 def _opened(path: Path) -> _Reader:

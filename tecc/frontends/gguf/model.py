@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import threading
-from numbers import Integral
 from typing import Any, Final
 
 import numpy as np
@@ -51,7 +50,7 @@ class LanguageModel:
 
     def __init__(self, checkpoint: Checkpoint, target: str, context: int | None, name: str) -> None:
         context = min(checkpoint.context, _USUAL_CONTEXT) if context is None else context
-        if not (isinstance(context, Integral) and 0 < context <= _LONGEST_CONTEXT):
+        if not (isinstance(context, int | np.integer) and 0 < context <= _LONGEST_CONTEXT):
             raise ArgumentError(
                 f"the context cannot be {context!r}", f"use 1 to {_LONGEST_CONTEXT}"
             )
@@ -60,6 +59,8 @@ class LanguageModel:
         self.position = 0
         """The number of tokens that it holds."""
         self.vocabulary_size = checkpoint.config.vocabulary
+        self.end_token = checkpoint.end_token
+        """The token that ends a text, if the file names one."""
         self._name, self._plan = name, plan_for(checkpoint, name)
         self._device = opencl(0) if target_info(target).is_gpu else cpu()
         self._image = compile_plan(checkpoint, self._plan, target)
