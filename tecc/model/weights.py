@@ -14,8 +14,8 @@ from tecc.driver.module import Module
 from tecc.driver.targets import target_info
 from tecc.ir.expr import Buffer, Const
 from tecc.ir.operators import Array
-from tecc.ir.stmt import Allocate, Free, Function, Produce, Stmt, block, statements
-from tecc.ir.walk import buffers_written, extern_symbols, free_buffers, free_vars
+from tecc.ir.stmt import Allocate, Free, Function, Produce, Stmt, Store, block, statements
+from tecc.ir.walk import buffers_written, extern_symbols, free_buffers, free_vars, walk
 from tecc.lang.constants import value_of
 from tecc.lang.fingerprint import fingerprint
 from tecc.runtime.ndarray import CACHE_LINE, aligned_array
@@ -53,7 +53,12 @@ def with_constants(nest: Function, is_for_cpu: bool) -> tuple[Function, list[Arr
 
 def _only_writes(stmt: Stmt, buffers: set[Buffer]) -> bool:
     is_pure = isinstance(stmt, Produce) and not (free_vars(stmt) or extern_symbols(stmt))
-    return is_pure and buffers <= set(buffers_written(stmt))
+    return is_pure and buffers <= set(buffers_written(stmt)) and not _is_fill(stmt)
+
+
+def _is_fill(stmt: Stmt) -> bool:
+    """Writing one value throughout is no slower than reading it, and takes no room in the model."""
+    return all(isinstance(x.value, Const) for x in walk(stmt) if isinstance(x, Store))
 
 
 def _part(nest: Function, stmts: list[Stmt], arrays: dict[Buffer, Array], **rest: Any) -> Function:

@@ -256,3 +256,13 @@ def test_a_broadcast_operand_has_no_say_in_the_layout():
     scores, mask = tecc.placeholder((2, 32, 48)), tecc.placeholder((48, 32))
     (y,) = rewritten([ops.exp(scores + mask.T)], Layouts())
     assert [tuple(op.output(0).shape) for op in stages([y])][-2:] == [(2, 32, 48)] * 2
+
+
+def test_a_table_of_zeros_is_not_kept_as_a_constant():
+    rows, at = like(numbers(2, 64), "rows"), tecc.placeholder((2,), "int32", "at")
+    table = ops.index_put(ops.full((1000, 64), 0, "float32"), [at], rows, accumulate=True)
+    image = compile_graph(Graph({"rows": rows, "at": at}, {"table": table}))
+    assert not image.variants[0].constants
+    [got] = call(tecc.Module(image), {rows: numbers(2, 64), at: np.int32([7, 7])}, [table])
+    assert_same(got[7], numbers(2, 64).sum(0))
+    assert not got[8:].any()
