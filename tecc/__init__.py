@@ -103,6 +103,7 @@ _ON_FIRST_USE: dict[str, str] = {
     "auto_schedule": "autoschedule.auto",
     "compat": "compat",
     "compile_model": "frontends.onnx.compile",
+    "frontends": "frontends",
     "gradient": "lang.gradient.reverse",
     "jit": "frontends.jit",
     "load_module": "driver.load",
