@@ -172,7 +172,8 @@ def layers(count, rows):
 def test_weights_are_packed_once_and_only_the_packed_ones_are_kept():
     x, y = layers(3, 50)
     image = check({x: numbers(50, 96)}, [y])._image
-    assert [data.nbytes // 96 // 96 for data in image.variants[0].constants] == [4, 4, 4]
+    # A last panel may be padded, by an amount that depends on the CPU.
+    assert [data.nbytes // (96 * 96 * 4) for data in image.variants[0].constants] == [1, 1, 1]
     assert bytes(image.variants[0].constants[0]) != weights(96, 96).op.value.T.tobytes()
 
 
