@@ -175,8 +175,7 @@ def test_a_reshape_is_turned_around_without_loops():
 def test_isl_bounds_the_readers_of_a_clamp():
     x, head = tecc.placeholder((n := tecc.var("n"),)), tecc.placeholder((n + 5,))
     (gradient,) = tecc.gradient(ops.pad(x, (2, 3), "edge"), x, head)
-    (axis,) = gradient.op.input_tensors[0].op.reduce_axis
-    own = gradient.op.input_tensors[0].op.axis[0].symbol
+    (axis,), own = gradient.op.reduce_axis, gradient.op.axis[0].symbol
     assert [function_of(axis.extent)({own: i, n.symbol: 4}) for i in range(4)] == [3, 1, 1, 4]
 
 

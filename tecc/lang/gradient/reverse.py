@@ -11,6 +11,7 @@ from typing import Any
 from tecc.arith.inversion import Loop
 from tecc.errors import ExpressionError
 from tecc.ir.build import all_of, cast, conjuncts, equal, load
+from tecc.ir.dtypes import DType
 from tecc.ir.expr import Buffer, Expr, Load, Var, const
 from tecc.ir.printer import show_shape
 from tecc.lang.bounds import size_domain
@@ -90,7 +91,7 @@ def pulled_back(heads: Sequence[tuple[Tensor, Tensor]], inputs: Sequence[Tensor]
     for op in reversed(ops):
         if op.pullback or not sweep.active.isdisjoint(x.buffer for x in _outer_inputs(op)):
             sweep.pull_through(op)
-    results = [sweep.declared(x, x.buffer.dtype) for x in inputs]
+    results = [sweep.result(x) for x in inputs]
     # The forward stages that check the sizes may be no part of the gradient.
     requirements = {x.condition: x for op in reversed(ops) for x in op.requirements}
     for result in results:
@@ -143,6 +144,8 @@ class _Sweep:
         """What is added up at the `elements` of each adjoint."""
         self.checked: set[Tensor] = set()
         """The tensors with a term whose reads are not vouched for."""
+        self.sums: set[Tensor] = set()
+        """The reductions declared here that are not yet a result."""
 
     def elements_of(self, tensor: Tensor) -> tuple[Loop, ...]:
         if tensor not in self.elements:
@@ -154,7 +157,7 @@ class _Sweep:
         self.terms[tensor].append(value)
         self.checked.add(tensor)
 
-    def declared(self, tensor: Tensor, dtype: Any) -> Tensor:
+    def declared(self, tensor: Tensor, dtype: DType) -> Tensor:
         terms = self.terms[tensor] or [const(0, dtype)]
         result = tabulated(
             f"{tensor.name}.grad", self.elements_of(tensor), cast(reduce(add, terms), dtype)
@@ -162,18 +165,30 @@ class _Sweep:
         result.op.reads_in_bounds = tensor not in self.checked
         return result
 
+    def as_it_stands(self, tensor: Tensor) -> Tensor | None:
+        """Return the tensor that the adjoint would be a mere copy of."""
+        elements = self.elements_of(tensor)
+        match self.terms[tensor]:
+            case [Load(TensorBuffer() as buffer) as read] if read is at(buffer.tensor, elements):
+                return buffer.tensor if buffer.shape == tuple(x.extent for x in elements) else None
+        return None
+
+    def result(self, tensor: Tensor) -> Tensor:
+        """Each is a stage of its own, to be an argument of a function."""
+        found = self.as_it_stands(tensor)
+        if found is None or found not in self.sums or found.dtype != tensor.dtype:
+            return self.declared(tensor, tensor.buffer.dtype)
+        self.sums.remove(found)
+        return found
+
     def adjoint_of(self, tensor: Tensor) -> Tensor | None:
         """Call this once all the readers of the tensor have been pulled through."""
-        terms, elements = self.terms[tensor], self.elements_of(tensor)
-        if not terms or tensor.buffer not in self.active:
+        if not self.terms[tensor] or tensor.buffer not in self.active:
             return None
-        first = terms[0]
-        if len(terms) == 1 and isinstance(first, Load) and isinstance(first.buffer, TensorBuffer):
-            is_whole = first.buffer.shape == tuple(loop.extent for loop in elements)
-            if is_whole and first.indices == tuple(loop.var for loop in elements):
-                return first.buffer.tensor
-        result = self.declared(tensor, working_type(tensor.buffer.dtype))
-        terms[:] = [at(result, elements)]
+        result = self.as_it_stands(tensor)
+        if result is None:
+            result = self.declared(tensor, working_type(tensor.buffer.dtype))
+            self.terms[tensor] = [at(result, self.elements_of(tensor))]
         return result
 
     def pull_through(self, op: Operation) -> None:
@@ -238,6 +253,7 @@ class _Sweep:
             reads = Reads((*lead, *loops), (*(x.var for x in lead), *read.indices), adjoint)
             if term := transposer.total(reads):
                 found.append((tensor, term))
+        self.sums.update(sums)
         share = sharing_passes(sums)
         for tensor, term in found:
             self.terms[tensor].append(share(term))

@@ -131,7 +131,7 @@ class Transposer(NamedTuple):
         outer = tuple(x for x in path if not x.reads and x.vars.isdisjoint(moving))
         inside, outside = _factors(value, moving) if outer == path else (value, None)
         where = lazy_all(path)
-        total = self.stage(f"{self.name}.sum", self.target, select(where, inside, 0), loops)
+        total = self.stage(self.name, self.target, select(where, inside, 0), loops)
         self.sums.append(total)
         stored = at(total, self.target)
         return stored if outside is None else guarded(outer, times(stored, outside))
