@@ -46,6 +46,13 @@ for number in range(1, 201):
         print(f"step {number:3}: loss {loss:.3f}")
 
 images, labels = stripes(1000)
-accuracy = np.mean(scores(weights, images).argmax(1) == labels)
-print(f"accuracy on new images: {accuracy:.1%}")
+found = scores(weights, images)
+accuracy = np.mean(found.argmax(1) == labels)
 assert accuracy > 0.95
+
+padded = np.pad(images[:, 0], [(0, 0), (2, 2), (2, 2)])
+windows = np.lib.stride_tricks.sliding_window_view(padded, (5, 5), (1, 2))[:, ::2, ::2]
+features = np.maximum(np.einsum("nijrs,crs->ncij", windows, weights["filters"][:, 0]), 0)
+expected = features.mean((2, 3)) @ weights["matrix"].T + weights["bias"]
+np.testing.assert_allclose(found, expected, atol=1e-4)
+print(f"accuracy on new images: {accuracy:.1%}, with the same scores as NumPy")

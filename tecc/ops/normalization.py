@@ -1,4 +1,4 @@
-"""PyTorch's normalization layers, as they run in inference."""
+"""PyTorch's normalization layers."""
 
 from __future__ import annotations
 

@@ -145,7 +145,7 @@ class _Sweep:
         self.checked: set[Tensor] = set()
         """The tensors with a term whose reads are not vouched for."""
         self.sums: set[Tensor] = set()
-        """The reductions declared here that are not yet a result."""
+        """The sums declared here that are not yet a result."""
 
     def elements_of(self, tensor: Tensor) -> tuple[Loop, ...]:
         if tensor not in self.elements:

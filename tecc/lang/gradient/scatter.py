@@ -38,7 +38,7 @@ def scatter_add(
     indices: tuple[Expr, ...],
     item: Adjoint,
 ) -> Tensor:
-    op = ScatterOp(f"{name}.scatter", here(f"stage '{name}.scatter'"))
+    op = ScatterOp(name, here(f"stage '{name}'"))
     op.declare([item.value.dtype], [list(map(from_index, shape))])
     op.loops, op.indices, op.item = loops, indices, item
     buffer, elements = op.output(0).buffer, loops_over(shape)

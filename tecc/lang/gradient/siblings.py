@@ -14,7 +14,7 @@ from tecc.lang.axis import Axis
 from tecc.lang.declare import compute
 from tecc.lang.expression import Expression
 from tecc.lang.gradient.stages import loops_of
-from tecc.lang.tensor import Tensor
+from tecc.lang.tensor import ComputeOp, Tensor
 
 _SUMS: Final = reducers.comm_reducer(
     lambda a, b: tuple(map(operator.add, a, b)),
@@ -28,7 +28,7 @@ _MOST: Final = 4
 def sharing_passes(sums: Sequence[Tensor]) -> Rule:
     """Merge some of these sums, none of which reads another. Return the rewrite of their reads."""
     groups: defaultdict[object, list[Tensor]] = defaultdict(list)
-    for total in sums:
+    for total in (x for x in sums if isinstance(x.op, ComputeOp)):
         data, over = loops_of(total.op)
         own = [loop.var for loop in (*data, *over)]
         spans = tuple((loop.begin, loop.extent) for loop in (*data, *over))

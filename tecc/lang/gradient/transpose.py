@@ -43,7 +43,7 @@ class Transposer(NamedTuple):
     reduced: frozenset[Var]
     """The loops that belong to a reduction."""
     sums: list[Tensor]
-    """Collects the last stage of each result, if that is a sum."""
+    """Collects the last stage of each result, if that is a sum or a scatter-add."""
 
     def total(self, reads: Reads) -> Expr | None:
         """Return the sum for the element at `target`, or None for 0."""
@@ -54,7 +54,8 @@ class Transposer(NamedTuple):
             return self.total(self.summed_over(free, reads))
         if found is None:
             shape = [loop.extent for loop in self.target]
-            return at(scatter_add(self.name, shape, *reads), self.target)
+            self.sums.append(scatter_add(self.name, shape, *reads))
+            return at(self.sums[-1], self.target)
         facts = within((*self.target, *found.loops), self.facts)
         tidy = load_rewriter(
             lambda x: x.moved(x.buffer, tuple(simplify(i, facts) for i in x.indices))
@@ -110,13 +111,14 @@ class Transposer(NamedTuple):
         return Reads(loops, reads.indices, Adjoint(path, at(partial, kept)))
 
     def in_storage_order(self, loops: list[Loop], indices: Sequence[Expr]) -> list[Loop]:
-        """Follow the subscripts, but put the taps of a window before its positions."""
+        """Follow the subscripts, but put the taps of a short window before its positions."""
         places = {loop.var: (0, -1) for loop in loops}
         is_trailing = True
         for d, index in reversed(list(enumerate(indices))):
-            own = [loop.var for loop in loops if loop.var in index.vars]
-            is_trailing &= len(own) != 1
-            places |= {var: (is_trailing and var not in self.reduced, d) for var in own}
+            own = [loop for loop in loops if loop.var in index.vars]
+            taps = [loop for loop in own if loop.var in self.reduced]
+            is_trailing &= not own or (len(own) > 1 and _count(taps) ** 2 <= _count(own))
+            places |= {loop.var: (is_trailing and loop not in taps, d) for loop in own}
         return sorted(loops, key=lambda loop: places[loop.var])
 
     def gathered(self, loops: tuple[Loop, ...], adjoint: Adjoint) -> Expr:
