@@ -21,7 +21,8 @@ from tecc.target import Target
 
 _NEGLIGIBLE: Final = 0.01
 """The share of its group's time below which a member gets no vectors."""
-_BYTES_AHEAD: Final = 2048
+_BYTES_AHEAD: Final = 4096
+"""What a core reads from memory in the time of two or three misses."""
 
 
 def build_loops(
