@@ -20,6 +20,7 @@ from tecc.autoschedule.cpu.operands import (
 )
 from tecc.autoschedule.cpu.tile import Tile, load_cycles, pieces, run_unit
 from tecc.autoschedule.work import Work
+from tecc.ir.expr import Load
 from tecc.lang.axis import Axis
 from tecc.lowering.dots.instructions import has_byte_dot
 from tecc.lowering.overhang import MOST_WASTE
@@ -91,19 +92,24 @@ def _step(work: Work, tile: Tile, target: Target) -> _Step:
     step.loads[_VECTOR] += bool(packed) / work.dot_steps
     for read in (read for read in work.loads if read not in packed):
         cycles = load_cycles(work, read, tile.along, tile.lanes)
-        if cycles > 1:
-            step.arithmetic[kind(work.axes_of(read))] += cycles / 2  # Shuffles gather the lanes.
-        elif read in work.dot_shares and work.axes_of(read).isdisjoint(tile.along):
-            # A dot takes its broadcast from a register, and its bytes may need widening there.
-            step.arithmetic[kind(work.axes_of(read))] += cycles * (
-                0.5 if has_byte_dot(target) else 3
-            )
+        step.arithmetic[kind(work.axes_of(read))] += _handling(work, read, cycles, tile, target)
         if kind(work.axes_of(read)) == _VECTOR and is_far_apart(work, read, tile, target):
             cycles += 2.5
         elif tile.across is not None and work.stride(read, tile.across) > SHUFFLED_STRIDE:
             cycles *= 1.1  # Each row touches a cache line of its own.
         step.loads[kind(work.axes_of(read))] += cycles
     return step
+
+
+def _handling(work: Work, read: Load, cycles: float, tile: Tile, target: Target) -> float:
+    """Estimate the arithmetic that goes with a load of so many `cycles`."""
+    if cycles > 1:
+        return cycles / 2  # Shuffles gather the lanes.
+    is_dotted = read in work.dot_shares
+    if not (is_dotted or tile.is_in_panels) or work.axes_of(read) & {*tile.along}:
+        return 0
+    # Beside narrow operands a broadcast is not free, and its bytes may need widening too.
+    return cycles * (3 if is_dotted and not has_byte_dot(target) else 0.5)
 
 
 def _shapes(work: Work, tile: Tile, step: _Step, target: Target) -> Iterator[tuple[int, int]]:
