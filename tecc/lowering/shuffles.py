@@ -8,6 +8,7 @@ from itertools import groupby
 from typing import Final
 
 from tecc.arith.poly import Poly
+from tecc.arith.simplify import simplify
 from tecc.ir.build import both, constant_of, less
 from tecc.ir.dtypes import BOOL
 from tecc.ir.expr import (
@@ -56,11 +57,14 @@ def shuffle_strided_loads(body: Stmt, context: Context) -> Stmt:
 
 
 def _in_run(stores: Stmt, target: Target) -> Stmt:
-    loads = [x for x in loads_in(exprs_in(stores)) if _is_strided(x)]
-    if not loads:
+    scattered = [x for x in loads_in(exprs_in(stores)) if _is_scattered(x)]
+    if not scattered:
         return stores
+    loads = [x for x in scattered if isinstance(x.indices[0], Ramp)]
     written = set(buffers_written(stores))
-    values: dict[Expr, Expr] = {}
+    values: dict[Expr, Expr] = {
+        x: dealt for x in scattered if x not in loads and (dealt := _dealt(x, target))
+    }
     lets = []
     for columns in _neighbours([x for x in loads if x.buffer not in written], target):
         # Named first, since a store in between would make the back end load the rows again.
@@ -73,10 +77,11 @@ def _in_run(stores: Stmt, target: Target) -> Stmt:
     return block([*lets, map_exprs(stores, replacer(values, lambda old, _: values[old]))])
 
 
-def _is_strided(load: Load) -> bool:
+def _is_scattered(load: Load) -> bool:
     (index,) = load.indices
-    is_plain = not (index.reads or load.mask.reads)
-    return isinstance(index, Ramp) and index.stride is not ONE and is_plain
+    if index.dtype.lanes == 1 or index.reads or load.mask.reads or isinstance(index, Broadcast):
+        return False
+    return not (isinstance(index, Ramp) and index.stride is ONE)
 
 
 def _ramp(load: Load) -> Ramp:
@@ -178,3 +183,43 @@ def _thinned(load: Load, target: Target) -> Expr | None:
         taken = {lane: lanes + i for i, lane in lane_at.items()}
         result = Shuffle(result or piece, piece, tuple(taken.get(i, i) for i in range(lanes)))
     return result
+
+
+def _dealt(load: Load, target: Target) -> Expr | None:
+    """Serve a subscript such as `i // 2` or `i % 2 * n + i // 2` from a few short runs."""
+    lanes, result = load.dtype.lanes, None
+    runs = _runs_of(load)
+    if len(runs) > lanes // 4:
+        return None
+    for start, places in runs:
+        width = max(1 << max(places.values()).bit_length(), 2)
+        lane_at = {place: lane for lane, place in places.items()}
+        mask = TRUE
+        if load.mask is not TRUE or width - 1 not in lane_at:
+            if not _has_masks(load, target):
+                return None
+            picks = tuple(lane_at.get(i, lanes) for i in range(width))
+            mask = Shuffle(broadcast(load.mask, lanes), const(False, BOOL.with_lanes(lanes)), picks)
+        run = Load(load.buffer, (Ramp(start.expr(), ONE, width),), mask)
+        spread = Shuffle(run, run, tuple(places.get(lane, 0) for lane in range(lanes)))
+        picks = tuple(lane + lanes * (lane in places) for lane in range(lanes))
+        result = Shuffle(result, spread, picks) if result else spread
+    return result
+
+
+def _runs_of(load: Load) -> list[tuple[Poly, dict[int, int]]]:
+    """Group the lanes that lie near each other: where each run starts, and their places in it."""
+    lanes = load.dtype.lanes
+    indices = [Poly.of(simplify(_lane(load.indices[0], lane))) for lane in range(lanes)]
+    runs: list[tuple[Poly, dict[int, int]]] = []
+    for lane, index in sorted(enumerate(indices), key=lambda pair: pair[1].offset):
+        for start, places in runs:
+            place = (index - start).constant
+            # Lanes with masks of their own cannot share an element.
+            is_free = load.mask is TRUE or place not in places.values()
+            if place is not None and place < lanes and is_free:
+                places[lane] = place
+                break
+        else:
+            runs.append((index, {lane: 0}))
+    return runs

@@ -61,3 +61,19 @@ def test_a_square_is_transposed_in_registers(cpu, dtype):
     s[y].vectorize(lane)
     assert "shuffle" in str(tecc.lower(s, [X, y]))
     assert_same(run(s, {X: x}, y, cpu), np.ascontiguousarray(x.T))
+
+
+@pytest.mark.parametrize("cpu", CPUS)
+@pytest.mark.parametrize("length", [48, 45])
+@pytest.mark.parametrize(
+    "place",
+    [lambda i: i // 2, lambda i: (i + 1) % 2 * 30 + (i + 1) // 2, lambda i: 40 - i // 4 * 3],
+)
+def test_lanes_that_lie_in_a_few_runs_are_read_whole_but_not_past_the_end(cpu, length, place):
+    places = place(np.arange(length))
+    X = like(x := numbers(places.max() + 1))
+    y = tecc.compute((length,), lambda i: X[place(i)], name="y")
+    s = tecc.create_schedule(y)
+    vectorize(s[y], 16)
+    assert "shuffle" in str(tecc.lower(s, [X, y], target="llvm -mcpu=skylake-avx512"))
+    assert_same(run(s, {X: x}, y, cpu), x[places])
