@@ -67,8 +67,14 @@ def scan(
     op = ScanOp(name, origin, tag, attrs)
     op.declare([state.buffer.dtype for state in states], [state.shape for state in states])
     op.update, op.state_placeholder = tuple(updates), tuple(states)
-    step = step_of(producers_first(x.op for x in updates), op)
-    if any(x.op in step for x in inits) or step_of(producers_first(x.op for x in inits), op):
+    rows = states[0].buffer.shape[0]
+    # An earlier scan has a step of its own.
+    needed = producers_first(
+        (x.op for x in updates), lambda x: () if isinstance(x, ScanOp) else x.input_tensors
+    )
+    members = {x.op for x in updates} | {x for x in needed if _looks_back(x, rows)}
+    step = step_of(producers_first(x.op for x in updates), op, members)
+    if step_of(producers_first(x.op for x in inits), op, members):
         raise ExpressionError("init depends on the state", "read it only in update", origin)
     # An init is computed straight into its result, so it has to be a compute of its own.
     op.init = tuple(
@@ -78,17 +84,26 @@ def scan(
     return list(op.outputs) if len(states) > 1 else op.output(0)
 
 
-def step_of(ops: Sequence[Operation], scan: ScanOp) -> dict[Operation, None]:
-    """Pick, from operations with producers first, the updates and those that depend on a state."""
+def step_of(
+    ops: Sequence[Operation], scan: ScanOp, members: Collection[Operation]
+) -> dict[Operation, None]:
+    """Pick, from operations with producers first, `members` and all that depend on the step."""
     varying = set(scan.state_placeholder)
     step: dict[Operation, None] = {}
     for op in ops:
-        if op is not scan and (
-            not varying.isdisjoint(op.input_tensors) or not set(op.outputs).isdisjoint(scan.update)
-        ):
+        if op in members or not varying.isdisjoint(op.input_tensors):
             step[op] = None
             varying.update(op.outputs)
     return step
+
+
+def _looks_back(op: Operation, rows: Expr) -> bool:
+    """Whether row `t` always reads one like `X[t - 1]`, so that the compute has no row 0."""
+    if not (isinstance(op, ComputeOp) and op.output(0).buffer.shape[:1] == (rows,)):
+        return False
+    time = Poly.of(op.axis[0].symbol)
+    reads = [x for x, path in item_reads(op.definition).items() if isinstance(x, Load) and not path]
+    return any(((Poly.of(i) - time).constant or 0) < 0 for read in reads for i in read.indices)
 
 
 def _copy(tensor: Tensor) -> Tensor:

@@ -206,7 +206,8 @@ class Placement:
         needed = producers_first(
             (x.op for x in op.update), lambda x: self.schedule[x].op.input_tensors
         )
-        for member in step_of([self.schedule[x].op for x in needed], op):
+        members = {stage.op for stage in self.schedule.stages if stage.scan is op}
+        for member in step_of([self.schedule[x].op for x in needed], op, members):
             self.scan_of[self.schedule[member]] = plan
 
     def _check_step(self, stage: Stage, reads: Sequence[Read], is_whole: bool) -> None:

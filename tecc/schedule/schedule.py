@@ -40,7 +40,7 @@ class Schedule:
             self[op].is_output = True
         for scan in (stage.op for stage in self.stages if isinstance(stage.op, ScanOp)):
             for member in scan.step:
-                self[member].first_row = scan.first_row
+                self[member].scan = scan
             for tensor in scan.input_tensors:
                 self[tensor].is_scan_part = True
 
@@ -92,7 +92,7 @@ class Schedule:
         stage.require_compute("cache_write")
         where = stage.parse_scope(scope)
         cache = write_through_copy(stage, f"{stage.name}.{scope}")
-        self._insert(cache, self.stages.index(stage), where)
+        self._insert(cache, self.stages.index(stage), where).scan = stage.scan
         if isinstance(tensor, tuple | list):
             return [cache.output(one.value_index) for one in tensor]
         return cache.output(getattr(tensor, "value_index", 0))
@@ -126,11 +126,12 @@ class Schedule:
             problem = f"factor_axis={factor_axis!r} is out of range"
             raise stage.error(problem, f"use {-rank} to {rank - 1}")
         factored = factor_reduction(stage, axis, factor_axis % rank)
-        self._insert(factored, self.stages.index(stage), None)
+        self._insert(factored, self.stages.index(stage), None).scan = stage.scan
         return factored.outputs if factored.num_outputs > 1 else factored.output(0)
 
-    def _insert(self, op: ComputeOp, position: int, scope: Scope | None) -> None:
+    def _insert(self, op: ComputeOp, position: int, scope: Scope | None) -> Stage:
         stage = self._stage_type(op, self._steps, is_checked=True)
         stage.scope = scope
         self.stages.insert(position, stage)
         self._stage_of.update(dict.fromkeys(op.outputs, stage))
+        return stage

@@ -69,8 +69,8 @@ class Stage:
         self.views: list[View] = []
         """The tensors that this stage now stores in another layout."""
         self.double_buffered: Origin | None = None
-        self.first_row: Expr = ZERO
-        """In the step of a scan, the rows before this one are never computed."""
+        self.scan: ScanOp | None = None
+        """The scan in whose step it runs. Rows before that scan's first are never computed."""
         self.is_scan_part = False
         self.requirements: list[Assert] = []
         self.llvm_imports: list[str] = []
@@ -108,7 +108,8 @@ class Stage:
         Both are settled on the compute as the user wrote it, so every rewrite starts from this.
         """
         if self._checked_body is None:
-            body, self.requirements = check_reads(self.op, self.first_row)
+            first_row = self.scan.first_row if self.scan else ZERO
+            body, self.requirements = check_reads(self.op, first_row)
             self._checked_body = fuse_multiply_adds(body)
         return self._checked_body
 

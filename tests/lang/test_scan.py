@@ -172,3 +172,24 @@ def test_a_step_that_reads_all_earlier_rows_keeps_them():
     update = tecc.compute((9,), lambda t: state[(t - 1) // 2] + X[t], name="update")
     out = tecc.compute((), lambda: tecc.scan(init, update, state)[8], name="out")
     assert tecc.check(tecc.create_schedule(out), [X, out]) > 0
+
+
+@pytest.mark.parametrize("how", ["plain", "cached", "factored"])
+def test_a_compute_that_looks_back_at_an_input_is_part_of_the_step(how):
+    X, state = tecc.placeholder((5, 3), name="X"), tecc.placeholder((6,), name="state")
+    k = tecc.reduce_axis((0, 3), "k")
+    drive = tecc.compute((6,), lambda t: tecc.sum(X[t - 1, k], axis=k), name="drive")
+    update = tecc.compute((6,), lambda t: state[t - 1] + drive[t], name="update")
+    S = tecc.scan(tecc.compute((1,), lambda _: 0.0), update, state)
+    s = tecc.create_schedule(S.op)
+    if how == "cached":
+        s[drive].split(drive.op.axis[0], factor=4)
+        s.cache_write(drive, "local")
+    elif how == "factored":
+        s.rfactor(drive, k)
+    x = np.arange(15, dtype="float32").reshape(5, 3)
+    expected = np.array([0, *x.sum(1).cumsum()], "float32")
+    np.testing.assert_array_equal(tecc.evaluate(S, {X: x}), expected)
+    check(s, {X: x}, S, expected)
+    with refused(tecc.ScheduleError, "exists only within a step"):
+        tecc.lower(s, [X, drive, S])
