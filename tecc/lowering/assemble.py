@@ -28,7 +28,7 @@ from tecc.lang.extern import ExternOp
 from tecc.lang.scan import ScanOp
 from tecc.lowering.externs import as_kernels, guard_statements
 from tecc.lowering.guard_reads import Check
-from tecc.lowering.hints import prefetch
+from tecc.lowering.hints import prefetch, unroll_limit
 from tecc.lowering.in_place import in_place_pairs
 from tecc.lowering.loops import with_threads
 from tecc.lowering.nest import allocation, nest, store_all, synchronizes
@@ -138,7 +138,7 @@ class _Writer:
     def add_hints(self, plan: Plan) -> None:
         stage = plan.stage
         for depth, loop in enumerate(plan.loops, 1):
-            loop.unroll_limit = stage.unroll_limits.get(loop.axis, 0)
+            loop.unroll_limit = unroll_limit(stage.unroll_limits.get(loop.axis, 0), plan.grid)
             for tensor, distance, origin in stage.prefetches.get(loop.axis, ()):
                 reads = self.placement.reads[tensor.buffer]
                 reads = [read for read in reads if loop in enclosing(read.within)]

@@ -16,7 +16,7 @@ from tecc.ir.stmt import For, LoopKind, Prefetch, Stmt, block
 from tecc.ir.walk import map_children, map_exprs, substituter, walk
 from tecc.lowering.plan import Loop, Read, Span
 from tecc.lowering.regions import infer_region
-from tecc.lowering.unroll import unrolled_size
+from tecc.lowering.unroll import MAX_UNROLLED_STATEMENTS, unrolled_size
 from tecc.runtime.ndarray import CACHE_LINE
 
 _LONGEST_BURST: Final = 16 * CACHE_LINE
@@ -95,6 +95,13 @@ def _run_length(buffer: Buffer, region: Sequence[Span]) -> int:
 
 def _position(loops: Sequence[Loop]) -> Expr:
     return reduce(lambda outer, loop: outer * loop.extent + loop.var, loops, ZERO)
+
+
+def unroll_limit(asked: int, grid: Sequence[Loop]) -> int:
+    """Return how far one thread's loops may unroll. Virtual threads will repeat each statement."""
+    copies = simplify(product(loop.extent for loop in grid if loop.kind is LoopKind.VIRTUAL))
+    count = max(int(copies.value), 1) if isinstance(copies, Const) else 1
+    return min(asked, MAX_UNROLLED_STATEMENTS) // count
 
 
 def unroll_small_loops(stmt: Stmt, limit: int) -> Stmt:

@@ -79,8 +79,8 @@ def test_prefetch_looks_ahead_by_cache_lines():
     s = tecc.create_schedule(B.op)
     s[B].prefetch(A, B.op.axis[0], 1)
     text = str(tecc.lower(s, [A, B]))
-    assert "for line in range(8):" in text
-    assert "prefetch(address(A[i * 128 + line * 16 + 128]))" in text
+    assert text.count("prefetch(") == 8
+    assert all(f"prefetch(address(A[i * 128 + {128 + 16 * n}]))" in text for n in range(8))
     s[B].prefetch(B, B.op.axis[0], 1)
     with pytest.raises(tecc.ScheduleError, match="does not read 'B'"):
         tecc.lower(s, [A, B])
@@ -94,6 +94,23 @@ def test_auto_unroll_works_outward_up_to_its_limit(limit, loops):
     s[B].pragma(B.op.axis[0], "unroll_explicit", 1)
     assert str(tecc.lower(s, [B])).count("for ") == loops
     assert tecc.check(s, [B]) == 1
+
+
+@pytest.mark.parametrize("place", [0, 1, 2])
+@pytest.mark.parametrize(("limit", "loops"), [(31, 2), (32, 1)])
+def test_auto_unroll_counts_the_copies_of_virtual_threads(place, limit, loops):
+    B = tecc.compute((50, 8, 4), lambda i, j, k: i + j * k, name="B")
+    s = tecc.create_schedule(B.op)
+    s[B].bind(B.op.axis[1], tecc.thread_axis("vthread"))
+    s[B].pragma(B.op.axis[place], "auto_unroll_max_step", limit)
+    assert str(tecc.lower(s, [B])).count("for ") == loops
+
+
+def test_auto_unroll_stops_short_of_a_size_that_would_be_refused():
+    B = tecc.compute((9000, 2), lambda i, j: i + j, name="B")
+    s = tecc.create_schedule(B.op)
+    s[B].pragma(B.op.axis[0], "auto_unroll_max_step", 1 << 20)
+    assert str(tecc.lower(s, [B])).count("for ") == 1
 
 
 def test_an_unknown_pragma_is_refused_and_a_known_one_is_never_dropped():
