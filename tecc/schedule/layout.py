@@ -49,7 +49,7 @@ def relaid(
     """Return a compute in the new layout, and the old tensors as views of it."""
     old_axes = tuple(axis.symbol for axis in op.axis)
     sizes = dict(zip(old_axes, op.output(0).buffer.shape, strict=True))
-    indices = _apply(mapping, op.axis, origin)
+    indices = mapped(mapping, op.axis, origin)
     numbers = [_parse(index, sizes, origin) for index in indices]
     _check_digits([digit for digits, _ in numbers for digit in digits], sizes, origin)
 
@@ -103,13 +103,19 @@ def padded(body: Body, inside: Expr) -> Body:
     return Body(body.values, body.reduction._replace(where=where))
 
 
-def _apply(mapping: Callable[..., Any], axes: Sequence[Axis], origin: Origin) -> list[Expr]:
+def mapped(mapping: Callable[..., Any], axes: Sequence[Axis], origin: Origin) -> list[Expr]:
+    """Call a map. As in `lambda *outer, last:`, the names after a star take the last indices."""
+    given = [axis.var for axis in axes]
     try:
-        inspect.signature(mapping).bind(*axes)
+        signature = inspect.signature(mapping)
+        parameters = signature.parameters.values()
+        named = [x.name for x in parameters if x.kind is x.KEYWORD_ONLY and x.default is x.empty]
+        cut = max(len(given) - len(named), 0)
+        call = signature.bind(*given[:cut], **dict(zip(named, given[cut:], strict=False)))
     except TypeError:
         problem = f"the map must be a function of {len(axes)} indices"
         raise ScheduleError(problem, _FORMS, origin) from None
-    result = mapping(*(axis.var for axis in axes))
+    result = mapping(*call.args, **call.kwargs)
     indices = result if isinstance(result, tuple | list) else [result]
     return [convert(index).as_index() for index in indices]
 

@@ -13,10 +13,11 @@ from tecc.ir.expr import Binary, Call, Cast, Const, Expr, Select, Var
 from tecc.ir.names import Names
 from tecc.ir.printer import show
 from tecc.lang.axis import Axis
-from tecc.lang.expression import Expression, convert
+from tecc.lang.expression import Expression
 from tecc.lang.intrinsics import TensorIntrin
 from tecc.lang.tensor import ComputeOp, Operation, Tensor
 from tecc.lang.threads import ThreadAxis
+from tecc.schedule.layout import mapped
 from tecc.schedule.stage import Stage
 from tecc.schedule.steps import Step
 
@@ -161,6 +162,6 @@ class _Writer:
         rank = len(stage.views[self.layouts[stage]].axes)
         self.layouts[stage] += stage.op.num_outputs
         names = [f"i{dimension}" for dimension in range(rank)]
-        indices = _flat(mapping(*(Axis(name, None).var for name in names)))
-        listed = ", ".join(show(convert(index).as_index()) for index in indices)
+        indices = mapped(mapping, [Axis(name, None) for name in names], stage.op.origin)
+        listed = ", ".join(map(show, indices))
         return f"lambda {', '.join(names)}: [{listed}]"

@@ -141,3 +141,10 @@ def test_a_predicate_names_a_thread_that_an_attached_stage_binds_on_opencl():
     assert tecc.check(s, [X, Y], "opencl")
     s[Total].set_store_predicate(thread.var.equal(0))
     assert tecc.check(s, [X, Y], "opencl")
+
+
+def test_a_layout_may_name_its_last_indices_after_a_star():
+    s = tecc.create_schedule(C.op)
+    axes = s[T].transform_layout(lambda *outer, last: [last // 4, *outer, last % 4])
+    assert [axis.dom.extent.value for axis in axes] == [3, 7, 4]
+    assert "lambda i0, i1: [i1 // 4, i0, i1 % 4]" in s.as_python()
