@@ -22,6 +22,9 @@ def main() -> None:
     options = parser.parse_args()
     program = options.program
     install(options.cuda)
+    paths = [os.path.join(os.path.dirname(__file__), "path"), os.environ.get("PYTHONPATH")]
+    os.environ.update(PYTHONPATH=os.pathsep.join(filter(None, paths)), TECC_CUDA=options.cuda or "")
+    os.environ.setdefault("PYTEST_PLUGINS", "tvm.testing.plugin")
     sys.argv = [program, *options.arguments]
     if options.is_module:
         if not importlib.util.find_spec(program.partition(".")[0]):

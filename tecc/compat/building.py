@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import copy
+import inspect
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 import tecc
 from tecc.arith.simplify import simplify
-from tecc.compat.absent import missing
+from tecc.compat.absent import missing, refuse_absent
 from tecc.compat.intrinsics import with_rules_applied
 from tecc.compat.lanes import whole
-from tecc.compat.module import Module, c_name, system_lib
+from tecc.compat.layouts import as_stored
+from tecc.compat.module import Module, c_name, kernels_from, system_lib
 from tecc.compat.nodes import node_class
 from tecc.compat.scheduling import for_arguments
 from tecc.compat.targets import Target, target_or_current
@@ -29,16 +30,43 @@ from tecc.lang.extern import ExternOp
 from tecc.lang.functions import Variable
 from tecc.lang.scan import ScanOp
 from tecc.lang.tensor import ComputeOp, PlaceholderOp, Tensor
+from tecc.runtime.callbacks import registry
 from tecc.schedule.schedule import Schedule
 
 
-class Lowered:
+class _Printed:
+    """Code that can be printed, but not taken apart."""
+
+    def script(self, **style: Any) -> str:
+        return repr(self)
+
+    astext = script
+
+    def show(self, *style: Any, **more: Any) -> None:
+        print(self)
+
+    def __getattr__(self, name: str) -> Any:
+        raise missing(f"IRModule.{name}")
+
+    @property
+    def body(self) -> Any:
+        return _Body(repr(self))
+
+
+class _Body(str):
+    def __getattr__(self, name: str) -> Any:
+        raise missing(f"PrimFunc.body.{name}")
+
+
+class Lowered(_Printed):
     """A schedule as it was when it was lowered. It prints even if it could not be built yet."""
 
     def __init__(self, schedule: Any, args: Any, name: str, binds: Any) -> None:
         self.name = name
         self.refusal: BuildError | None = None
+        refuse_absent(schedule)
         args, binds = _in_tensors(args, binds)
+        args = as_stored(schedule, args) if isinstance(args, list) else args
         schedule = for_arguments(schedule, args)
         try:
             self.nest = first_nest(schedule, args, c_name(name), binds, True)
@@ -73,12 +101,6 @@ class Lowered:
         except ScheduleError:  # Tutorials print schedules that are half done. `build` will say so.
             return show_function(replace(nest, body=map_exprs(nest.body, simplify)))
 
-    def script(self, **style: Any) -> str:
-        return repr(self)
-
-    def __getattr__(self, name: str) -> Any:
-        raise missing(f"PrimFunc.{name}")
-
 
 def _in_tensors(args: Any, binds: Any) -> tuple[Any, Any]:
     """An argument may be the buffer that a tensor is bound to. Other tensors' layouts are free."""
@@ -108,7 +130,7 @@ def _completed(schedule: Schedule, args: list[Any]) -> list[Any]:
     return [*args, *tensors, *scalars]
 
 
-class IRModule:
+class IRModule(_Printed):
     """Lowered functions by name."""
 
     def __init__(self, functions: Mapping[str, Lowered] | None = None) -> None:
@@ -116,9 +138,10 @@ class IRModule:
 
     @classmethod
     def from_expr(cls, expr: Lowered) -> IRModule:
+        refuse_absent(expr)
         return cls({expr.name: expr})
 
-    @cached_property
+    @property
     def name(self) -> str:
         return next(iter(self.functions))
 
@@ -133,17 +156,6 @@ class IRModule:
 
     def __repr__(self) -> str:
         return "\n\n".join(map(repr, self.functions.values()))
-
-    def script(self, **style: Any) -> str:
-        return repr(self)
-
-    astext = script
-
-    def show(self, *style: Any, **more: Any) -> None:
-        print(self)
-
-    def __getattr__(self, name: str) -> Any:
-        raise missing(f"IRModule.{name}")
 
 
 def lower(
@@ -196,9 +208,10 @@ def MakeAPI(stmt: Stmt, name: str, api_args: Sequence[Any], *conventions: Any) -
 
 def _functions(inputs: Any) -> list[Lowered]:
     if isinstance(inputs, IRModule):
-        return list(inputs.functions.values())
+        inputs = list(inputs.functions.values())
     if isinstance(inputs, list | tuple):
         return [function for part in inputs for function in _functions(part)]
+    refuse_absent(inputs)
     if not isinstance(inputs, Lowered):
         problem = f"cannot build a {type(inputs).__name__}"
         raise BuildError(problem, "pass a schedule, or results of lower")
@@ -230,6 +243,16 @@ def build(
     chosen = target_or_current(target, target_host)
     functions = [function.for_target(chosen) for function in _functions(inputs)]
     module = Module([tecc.build(functions, target=chosen.for_tecc())], chosen.target_name)
+    _postprocess(module, chosen)
     if any("system-lib" in each.attrs for each in (chosen, chosen.host) if each):
         system_lib().parts[:0] = module.parts
     return module
+
+
+def _postprocess(module: Module, target: Target) -> None:
+    """A registered function may rewrite the kernels. Later releases pass it the target too."""
+    rewrite = registry.get(f"tvm_callback_{target.target_name}_postproc")
+    if rewrite and module.imported_modules:
+        given = module.imported_modules[0].get_source(), target
+        source = rewrite(*given[: len(inspect.signature(rewrite).parameters)])
+        module.import_module(kernels_from(source))

@@ -7,6 +7,7 @@ from typing import Any, Final
 
 import tecc
 from tecc.compat import runtime  # noqa: F401 (It registers the functions that TVM comes with.)
+from tecc.compat.base import BadValue
 from tecc.compat.lanes import in_each_lane, split_dtype
 from tecc.errors import ExpressionError
 from tecc.ir.operators import Op
@@ -66,13 +67,9 @@ def _truth(value: Any) -> Expression:
     return x.astype("bool") if x.node.dtype.is_integer else x
 
 
-class NoConditions(ExpressionError, ValueError):
-    """Classic programs catch it as a `ValueError`."""
-
-
 def _conditions(given: tuple[Any, ...]) -> list[Expression]:
     if not given:
-        raise NoConditions("there is no condition to combine", "pass at least one")
+        raise BadValue("there is no condition to combine", "pass at least one")
     return list(map(_truth, given))
 
 
@@ -84,12 +81,9 @@ def any(*args: Any, span: Any = None) -> Expression:
     return tecc.any(*_conditions(args))
 
 
-def if_then_else(cond: Any, t: Any, f: Any, span: Any = None) -> Expression:
-    return tecc.if_then_else(cond, t, f)
-
-
-def likely(cond: Any, span: Any = None) -> Any:
-    return cond
+def unchanged(thing: Any, *hints: Any, **more: Any) -> Any:
+    """Stands for a hint or a pass that has nothing to do here."""
+    return thing
 
 
 def sum(expr: Any, axis: Any, *more: Any, **options: Any) -> Any:

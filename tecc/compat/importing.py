@@ -9,7 +9,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-from tecc.compat.absent import Absent, missing
+from tecc.compat.absent import Absent, Script, is_script, missing
 from tecc.compat.names import MODULES, canonical
 
 
@@ -36,6 +36,8 @@ class ClassicModule(ModuleType):
             value = value(name.partition("_")[2]) if attribute.endswith("*") else value
         elif canonical(whole) in MODULES:
             value = classic_module(whole)
+        elif is_script(whole):
+            value = Script(whole)
         else:
             raise missing(whole)
         vars(self)[name] = value
@@ -64,7 +66,9 @@ class Finder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         return ModuleSpec(fullname, self, is_package=True) if is_classic(fullname) else None
 
     def create_module(self, spec: ModuleSpec) -> ModuleType:
-        return classic_module(spec.name) if canonical(spec.name) in MODULES else Absent(spec.name)
+        if canonical(spec.name) in MODULES:
+            return classic_module(spec.name)
+        return (Script if is_script(spec.name) else Absent)(spec.name)
 
     def exec_module(self, module: ModuleType) -> None:
         """There is nothing to run."""

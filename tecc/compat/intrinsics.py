@@ -13,16 +13,18 @@ from typing import Any, Final
 import tecc
 from tecc.compat.absent import missing
 from tecc.errors import BuildError
-from tecc.ir.expr import Call, Expr, ExternCall
+from tecc.ir.expr import TRUE, Address, Call, Expr, ExternCall, Load, WritableAddress
 from tecc.ir.operators import EXACT_FUNCTIONS, ROUNDED_FUNCTIONS
-from tecc.ir.stmt import Barrier, Function
+from tecc.ir.stmt import Barrier, Function, Prefetch
 from tecc.ir.walk import map_exprs, rewriter
+from tecc.lang.buffers import Pointer
 from tecc.lang.expression import Expression, convert
 
 _OPEN: Final = "tecc_intrinsic_"
 """Starts the name of a call that still needs its rule."""
 _OTHER_NAMES: Final = {"pow": "power", "fabs": "abs", "tvm_if_then_else": "if_then_else"}
 _MATH: Final = {*EXACT_FUNCTIONS, *ROUNDED_FUNCTIONS, "rsqrt", "fabs"} - {"neg", "not", "fma"}
+_BIT_COUNTS: Final = {"ctlz": tecc.clz, "ctpop": tecc.popcount}
 _rules: Final[dict[tuple[str, str], Callable[..., Any]]] = {}
 
 
@@ -49,6 +51,10 @@ def call_intrin(dtype: Any, func_name: str, *args: Any, span: Any = None) -> Any
     name = func_name.removeprefix("tir.")
     if name == "tvm_storage_sync":
         return tvm_storage_sync(*args)
+    if name in ("address_of", "tvm_address_of") and isinstance(x := convert(*args).node, Load):
+        return Pointer(WritableAddress(x.buffer, x.indices, TRUE))
+    if name == "prefetch" and args and isinstance(x := getattr(args[0], "node", None), Address):
+        return Prefetch(Address(x.buffer, x.indices, TRUE))
     if name == "reinterpret":
         return tecc.reinterpret(dtype, *args)
     if name in _MATH or name in ("tvm_if_then_else", "if_then_else", "isnan"):
@@ -56,11 +62,26 @@ def call_intrin(dtype: Any, func_name: str, *args: Any, span: Any = None) -> Any
     return tecc.call_extern(dtype, _OPEN + name, *args)
 
 
+def call_llvm_intrin(dtype: Any, name: str, count: Any, *args: Any, span: Any = None) -> Any:
+    """Only those that are a function of tecc's. The others belong to one kind of CPU."""
+    stem = name.removeprefix("llvm.").partition(".")[0]
+    if stem in _BIT_COUNTS:
+        return _BIT_COUNTS[stem](args[0])
+    if stem not in _MATH - {"round"}:  # LLVM's takes ties away from zero.
+        raise missing(f"call_llvm_intrin({name!r})")
+    return call_intrin(dtype, stem, *args)
+
+
 def register_intrin_rule(target: str, intrin: str, f: Any = None, override: bool = False) -> Any:
     if f is None:
         return partial(register_intrin_rule, target, intrin)
     _rules[target, intrin.removeprefix("tir.")] = f
     return f
+
+
+def vscale() -> Any:
+    """No target has scalable vectors, so a build refuses it."""
+    return call_intrin("int32", "vscale")
 
 
 def register_intrin_lowering(op_name: str, target: str, *, f: Any = None, level: int = 10) -> Any:

@@ -7,8 +7,7 @@ function works on it. Storing it gives that variable its values.
 from __future__ import annotations
 
 import re
-from functools import cache
-from typing import Any
+from typing import Any, Final
 
 from tecc.errors import ExpressionError
 from tecc.ir.build import less
@@ -20,24 +19,23 @@ from tecc.lang.tensor import Tensor
 
 
 class Lane(Axis):
-    count: int
+    def __init__(self, count: int) -> None:
+        super().__init__("lane", convert(count).as_index())
+        self.count = count
 
 
-@cache
+_LANES: Final[dict[int, Lane]] = {}
+
+
 def lane_of(count: int) -> Lane:
-    lane = _LANES[count] = Lane("lane", convert(count).as_index())
-    lane.count = count
-    return lane
-
-
-_LANES: dict[int, Lane] = {}
+    return _LANES.setdefault(count, Lane(count))
 
 
 def split_dtype(dtype: Any) -> tuple[Any, int]:
     """Return the type of one lane, and their number."""
     if isinstance(dtype, str) and (match := re.fullmatch(r"(\w+)x([1-9]\d*)", dtype)):
         return split_dtype(match[1])[0], int(match[2])
-    return "bool" if isinstance(dtype, str) and dtype == "uint1" else dtype, 1
+    return "bool" if isinstance(dtype, str) and dtype in ("uint1", "int1") else dtype, 1
 
 
 def lane_in(*nodes: Expr) -> Lane | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import json
 import re
 import tarfile
@@ -15,7 +16,7 @@ import tecc
 from tecc.compat.absent import missing
 from tecc.compat.contrib import create_shared
 from tecc.driver.module import NoSuchFunction, best_variant
-from tecc.errors import ArgumentError, BuildError, FileError
+from tecc.errors import ArgumentError, BuildError, FileError, InternalError
 from tecc.export import files
 from tecc.export.names import check_function_name
 from tecc.runtime import llvm
@@ -23,6 +24,7 @@ from tecc.runtime.image import CpuImage, Image, OpenCLImage
 
 _KERNEL_FORMATS: Final = ("cl", "ptx", "cubin", "cu")
 """Each holds OpenCL C, since that is what runs a CUDA program."""
+_REST: Final = b"\n; tecc module: "
 
 
 def c_name(name: Any) -> Any:
@@ -114,7 +116,11 @@ class Module:
         cooldown_interval_ms: float = 0,
         limit_zero_time_iterations: int = 100,
         repeats_to_cooldown: int = 1,
+        cache_flush_bytes: int = 0,
+        f_preproc: str = "",
     ) -> Any:
+        if f_preproc or cache_flush_bytes:
+            raise missing("Flushing caches in time_evaluator")
         part, own = self._owner(func_name)
         return part.time_evaluator(own, dev or ctx, number, repeat, min_repeat_ms)
 
@@ -138,6 +144,8 @@ class Module:
             files.write_atomically({path: [source.encode()], beside: [meta.encode()]})
         elif fmt == "stackvm":
             files.write_atomically({path: files.encode(image)})
+        elif fmt == "ll" and isinstance(image, CpuImage):
+            files.write_atomically({path: [_as_ll(image)]})
         elif fmt == "bc" and isinstance(image, CpuImage):
             variant = best_variant(image)
             files.write_atomically({path: [llvm.emit_bitcode(variant.source, variant.target)]})
@@ -177,16 +185,42 @@ def _images_in_tar(path: Path) -> Iterator[Image]:
             yield from files.read_images(copy.name)
 
 
+def _as_ll(image: CpuImage) -> bytes:
+    """A last comment holds what the text cannot say, such as the names of the parameters."""
+    variant = best_variant(image)
+    rest = b"".join(files.encode(CpuImage((variant._replace(code=b"", source=""),))))
+    return variant.source.encode() + _REST + base64.b64encode(rest) + b"\n"
+
+
+def _images_in_ll(path: Path) -> Iterator[Image]:
+    text, _, rest = path.read_bytes().partition(_REST)
+    image = files.decode(base64.b64decode(rest), repr(str(path))) if rest else None
+    if not isinstance(image, CpuImage):
+        raise ValueError(path)
+    variant, source = image.variants[0], text.decode()
+    try:
+        code = llvm.emit_object(source, variant.target)
+    except InternalError:
+        raise ValueError(path) from None
+    yield CpuImage((variant._replace(code=code, source=source),))
+
+
+def kernels_from(source: Any) -> Module:
+    if not isinstance(source, str):
+        raise ArgumentError(f"{source!r} is not OpenCL C", "give the text of the kernels")
+    return Module([tecc.Module(OpenCLImage((), source))])
+
+
 def load_module(path: Any, fmt: str = "") -> Module:
     """Open what `save` or `export_library` wrote. Its code is trusted."""
     file = Path(path)
     fmt = fmt or file.suffix[1:]
+    readers = {"tar": _images_in_tar, "ll": _images_in_ll}
     try:
         if fmt in _KERNEL_FORMATS:
-            images: list[Image] = [OpenCLImage((), file.read_text(encoding="utf-8"))]
-        else:
-            images = list(_images_in_tar(file) if fmt == "tar" else files.read_images(file))
-    except (OSError, UnicodeError, tarfile.TarError) as error:
+            return kernels_from(file.read_text(encoding="utf-8"))
+        images = list(readers.get(fmt, files.read_images)(file))
+    except (OSError, ValueError, tarfile.TarError) as error:
         reason = getattr(error, "strerror", "it has another format")
         raise FileError(f"cannot read {str(file)!r}: {reason}", "check the path") from None
     return Module([tecc.Module(image) for image in images])

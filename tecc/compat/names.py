@@ -19,14 +19,15 @@ _MATH: Final[Names] = (
     ),
     ("tecc", "min min_value nearbyint nextafter popcount power pow=power reinterpret round rsqrt"),
     ("tecc", "sigmoid sin sinh sqrt tan tanh trunc truncdiv truncmod indexdiv indexmod"),
-    ("tecc", "comm_reducer"),
-    (".expressions", "all any ceildiv clz exp floordiv floormod if_then_else likely sum trace"),
+    ("tecc", "comm_reducer if_then_else"),
+    (".expressions", "all any ceildiv clz exp floordiv floormod likely=unchanged sum trace"),
     ("operator", "add subtract=sub multiply=mul"),
 )
 _CALLS: Final[Names] = (
     ("tecc", "call_extern call_pure_extern"),
     (".expressions", "call_packed"),
     (".intrinsics", "call_intrin call_pure_intrin=call_intrin"),
+    (".intrinsics", "call_llvm_intrin call_llvm_pure_intrin=call_llvm_intrin"),
     (".statements", "decl_buffer"),
 )
 _TENSOR_CLASSES: Final[Names] = (
@@ -62,6 +63,7 @@ _NODES: Final[Names] = (
 _STATEMENTS: Final[Names] = (
     ("tecc.ir.stmt", "Stmt"),
     (".nodes", "For ForKind Store BufferStore Evaluate IfThenElse SeqStmt stmt_seq Block=stmt_seq"),
+    (".nodes", "LetStmt"),
 )
 _DEVICES: Final[Names] = (
     ("tecc.runtime.device", "Device TVMContext=Device"),
@@ -107,11 +109,13 @@ MODULES: Final[dict[str, Names]] = {
         *_FUNCTIONS,
         *_BUILDING,
         *_ERRORS,
-        (".expressions", "const convert select=if_then_else int8 int32 float32"),
+        (".expressions", "const convert int8 int32 float32"),
+        ("tecc", "select=if_then_else"),
+        ("collections.abc", "Function=Callable"),
         (".intrinsics", "register_intrin_rule"),
         (".building", "IRModule"),
         (".nodes", "Range"),
-        (".runtime", "__version__=VERSION"),
+        (".runtime", "__version__=VERSION DataType"),
     ),
     "tvm.te": (
         *_MATH,
@@ -122,6 +126,7 @@ MODULES: Final[dict[str, Names]] = {
         ("tecc", "gradient"),
         (".expressions", "const=te_const"),
         (".building", "create_prim_func"),
+        (".layouts", "AXIS_SEPARATOR"),
     ),
     "tvm.te.schedule": _SCHEDULES,
     "tvm.te.tensor": _TENSOR_CLASSES,
@@ -134,7 +139,7 @@ MODULES: Final[dict[str, Names]] = {
         ("operator", "shift_left=lshift shift_right=rshift bitwise_not=invert"),
         ("operator", "bitwise_and=and_ bitwise_or=or_ bitwise_xor=xor"),
         (".expressions", "const convert infinity cast"),
-        (".intrinsics", "CallEffectKind tvm_storage_sync"),
+        (".intrinsics", "CallEffectKind tvm_storage_sync vscale"),
         (".building", "PrimFunc"),
     ),
     "tvm.tir.ir_builder": ((".statements", "create IRBuilder"),),
@@ -146,6 +151,7 @@ MODULES: Final[dict[str, Names]] = {
     "tvm.ir_pass": (
         (".nodes", "Equal=structural_equal Simplify=simplified CanonicalSimplify=simplified"),
         (".building", "MakeAPI"),
+        (".expressions", "LowerTVMBuiltin=unchanged LowerIntrin=unchanged"),
     ),
     "tvm.container": (("builtins", "Map=dict String=str"), ("collections.abc", "Array=Sequence")),
     "tvm.arith": ((".nodes", "Analyzer"),),
@@ -170,7 +176,7 @@ MODULES: Final[dict[str, Names]] = {
         (".options", "build_config"),
         (".intrinsics", "register_intrin_rule"),
     ),
-    "tvm.target.codegen": ((".runtime", "llvm_version_major"),),
+    "tvm.target.codegen": ((".runtime", "llvm_version_major"), (".building", "build_module=build")),
     "tvm.testing": (
         (".testing", "assert_allclose assert_prim_expr_equal check_numerical_grads"),
         (".testing", "device_enabled enabled_targets"),
@@ -191,12 +197,13 @@ MODULES: Final[dict[str, Names]] = {
     "tvm.contrib.clang": ((".contrib", "find_clang create_llvm"),),
     "tvm.contrib.nvcc": ((".contrib", "have_*=has_cuda_feature"),),
     "tvm.contrib.cblas": ((".topi", "matmul=cblas_matmul batch_matmul=cblas_matmul"),),
+    "tvm.contrib.dlpack": ((".expressions", "convert_func=unchanged to_pytorch_func=unchanged"),),
     "tvm.contrib.pickle_memoize": ((".contrib", "memoize"),),
     "tvm.autotvm": (
         (".autotvm.tasks", "template get_config"),
         (".autotvm.records", "apply_history_best ApplyHistoryBest=apply_history_best"),
         (".autotvm.records", "MeasureInput MeasureResult MeasureErrorNo"),
-        (".autotvm.tuners", "measure_option LocalBuilder LocalRunner"),
+        (".autotvm.tuners", "measure_option LocalBuilder LocalRunner=LocalBuilder"),
         (".autotvm.space", "ConfigSpace ConfigEntity"),
     ),
     "tvm.autotvm.task": (
@@ -205,7 +212,7 @@ MODULES: Final[dict[str, Names]] = {
         (".autotvm.space", "SplitEntity ReorderEntity AnnotateEntity OtherOptionEntity"),
     ),
     "tvm.autotvm.tuner": (
-        (".autotvm.tuners", "Tuner RandomTuner GridSearchTuner GATuner=GuidedTuner"),
+        (".autotvm.tuners", "Tuner RandomTuner=Tuner GridSearchTuner GATuner=GuidedTuner"),
         (".autotvm.tuners", "XGBTuner=GuidedTuner"),
     ),
     "tvm.autotvm.callback": ((".autotvm.records", "log_to_file progress_bar"),),
@@ -216,12 +223,12 @@ MODULES: Final[dict[str, Names]] = {
     "tvm.topi": (
         ("tecc.ops", "abs ceil cos erf exp floor log log2 log10 negative round rsqrt sigmoid sign"),
         ("tecc.ops", "sin sqrt tan tanh trunc isnan isinf isfinite clip where transpose"),
-        ("tecc.ops", "concatenate stack squeeze split flip tile repeat broadcast_to cast=astype"),
+        ("tecc.ops", "concatenate stack squeeze split flip tile repeat broadcast_to"),
         ("tecc.ops", "logical_and logical_or logical_xor logical_not"),
         (".topi", "add subtract multiply divide floor_divide mod floor_mod maximum minimum power"),
         (".topi", "equal not_equal less less_equal greater greater_equal left_shift right_shift"),
         (".topi", "sum prod max min all any argmax argmin elemwise_sum identity full full_like"),
-        (".topi", "expand_dims reshape take matmul tensordot get_const_tuple"),
+        (".topi", "cast expand_dims reshape take matmul tensordot get_const_tuple"),
     ),
     "tvm.topi.nn": _NETWORKS,
     "tvm.topi.utils": ((".topi", "get_const_tuple get_const_int traverse_inline"),),
@@ -235,7 +242,10 @@ _OTHER_PLACES: Final = {
     r"topi(.*)": r"tvm.topi\1",
     r"(.*)\.util": r"\1.utils",
     r"tvm\.(schedule|tensor)": r"tvm.te.\1",
-    r"tvm\.(expr|stmt|make|intrin|generic|tir\.(expr|stmt|op|generic))": "tvm.tir",
+    r"tvm\.(expr|stmt|make|intrin|generic|tir\.(expr|stmt|op|generic|buffer|function))": "tvm.tir",
+    r"tvm\.te\.(operation|tag|tensor_intrin|autodiff)": "tvm.te",
+    r"tvm\.ir\.(base|expr|module|op)": "tvm.ir",
+    r"tvm\.topi\.(math|broadcast|reduction|tensor)": "tvm.topi",
     r"tvm\.ir_builder": "tvm.tir.ir_builder",
     r"tvm\.tir\.ir_pass": "tvm.ir_pass",
     r"tvm\.ir\.transform": "tvm.transform",

@@ -173,6 +173,12 @@ def _for(loop_var: Variable, min_val: Any, extent: Any, kind: int, *rest: Any, *
     return builder.get()
 
 
+def _let(var: Variable, value: Any, body: s.Stmt) -> s.Stmt:
+    builder = IRBuilder()
+    builder.emit(map_exprs(body, _substitution(var, builder.let(var.name, value))))
+    return builder.get()
+
+
 def stmt_seq(*stmts: Any) -> s.Stmt:
     return s.block(map(as_statement, stmts))
 
@@ -193,6 +199,7 @@ BufferStore = _statement(
 Evaluate = _statement(
     "Evaluate", lambda value: as_statement(expressions.convert(value)), s.Evaluate
 )
+LetStmt = node_class("LetStmt", _let, lambda x: False)
 IfThenElse = _statement("IfThenElse", _branch, s.If)
 SeqStmt = _statement("SeqStmt", lambda seq: stmt_seq(*seq), s.Block)
 

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from contextvars import ContextVar
 from typing import Any, Final, Self
 
 from tecc.compat.absent import missing
-from tecc.errors import ArgumentError
+from tecc.compat.base import BadValue, Scoped
 
 _DEFAULTS: Final = {
     **{"auto_unroll_max_step": 0, "auto_unroll_max_depth": 8, "auto_unroll_max_extent": 0},
@@ -21,24 +20,16 @@ _KEYS: Final = {
     *("tir.Simplify", "tir.noalias", "tir.disable_cse_tir", "tir.disable_storage_rewrite"),
     *("tir.enable_equiv_terms_in_cse_tir", "tir.merge_static_smem", "tir.is_entry_func"),
 }
-_active: Final[ContextVar[tuple[Any, ...]]] = ContextVar("options", default=())
 
 
-class UnknownOption(ArgumentError, AttributeError, ValueError):
+class UnknownOption(BadValue, AttributeError):
     """The two spellings raised different exceptions."""
 
 
-class _Options:
-    def __enter__(self) -> Self:
-        _active.set((*_active.get(), self))
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        _active.set(_active.get()[:-1])
-
+class _Options(Scoped):
     @classmethod
     def current(cls) -> Self:
-        return next((x for x in reversed(_active.get()) if isinstance(x, cls)), None) or cls()
+        return next(iter(cls.entered()), None) or cls()
 
 
 def _check(options: dict[str, Any], known: Any) -> None:

@@ -5,12 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 from functools import cache, partial
-from typing import Any, Final
+from typing import Any, Final, NamedTuple
 
 import numpy as np
 
 import tecc
 from tecc.compat import targets
+from tecc.compat.base import BadValue
 from tecc.compat.lanes import split_dtype
 from tecc.errors import ArgumentError
 from tecc.ir.dtypes import parse_dtype
@@ -42,11 +43,41 @@ def empty(
     scalar, lanes = split_dtype(dtype)
     if lanes > 1:
         shape = [*(shape if isinstance(shape, tuple | list) else [shape]), lanes]
-    return ndarray.empty(shape, scalar, _place(device or ctx))
+    result = ndarray.empty(shape, scalar, _place(device or ctx))
+    if result.dtype == "bfloat16":
+        result.__class__ = _Bfloat16Array
+    return result
+
+
+class _Bfloat16Array(ndarray.NDArray):
+    """NumPy had no such type, so classic programs exchange its bits as uint16."""
+
+    __slots__ = ()
+
+    def numpy(self) -> Any:
+        return super().numpy().view("uint16")
+
+    asnumpy = numpy
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        return np.array(super().numpy(), dtype, copy=copy)
+
+    def copyfrom(self, source_array: Any) -> ndarray.NDArray:
+        source = np.asarray(source_array)
+        return super().copyfrom(source.view(self.dtype) if source.dtype == "uint16" else source)
+
+
+class _Capsule(NamedTuple):
+    capsule: Any
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self.capsule
 
 
 def from_dlpack(dltensor: Any) -> ndarray.NDArray:
-    """Share the memory of a dense array on the CPU."""
+    """Share the memory of a dense array on the CPU. It may come as a DLPack capsule."""
+    if type(dltensor).__name__ == "PyCapsule":
+        dltensor = _Capsule(dltensor)
     shared = np.from_dlpack(dltensor) if hasattr(dltensor, "__dlpack__") else None
     if shared is None or not shared.flags.c_contiguous:
         raise ArgumentError("this is not a dense array with __dlpack__", "copy it with nd.array")
@@ -69,10 +100,6 @@ def llvm_version_major(allow_none: bool = False) -> int:
     return int(re.findall(r"\d+", llvm.version())[0])
 
 
-class NotRegistered(ArgumentError, ValueError):
-    """Classic programs catch it as a `ValueError`."""
-
-
 def register_func(func_name: Any, f: Any = None, override: bool = False) -> Any:
     """Give a function a name for `call_packed`. It is a decorator too, with a name or without."""
     if callable(func_name):
@@ -89,7 +116,7 @@ def register_func(func_name: Any, f: Any = None, override: bool = False) -> Any:
 
 def get_global_func(name: str, allow_missing: bool = False) -> Callable[..., Any] | None:
     if not (name in registry or allow_missing):
-        raise NotRegistered(f"no function is registered as {name!r}", "call register_func first")
+        raise BadValue(f"no function is registered as {name!r}", "call register_func first")
     return registry.get(name)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any, Final
 from weakref import WeakKeyDictionary
@@ -10,13 +11,21 @@ import tecc
 from tecc.arith.facts import Facts
 from tecc.compat.absent import missing
 from tecc.compat.lanes import whole
+from tecc.compat.layouts import relaid_argument, without_separators
 from tecc.compat.nodes import IterVar
-from tecc.ir.expr import ZERO
+from tecc.ir.expr import ZERO, Scope
 from tecc.ir.stmt import LoopKind
 from tecc.lang.axis import Axis, Range
 from tecc.lang.expression import from_index
 from tecc.lang.scan import ScanOp
-from tecc.lang.tensor import ComputeOp, Operation, Tensor, operations_of
+from tecc.lang.tensor import (
+    ComputeOp,
+    Operation,
+    PlaceholderOp,
+    Tensor,
+    operations_of,
+    producers_first,
+)
 from tecc.lang.threads import ThreadAxis
 from tecc.lowering.placement import Placement
 from tecc.schedule.relations import all_extents
@@ -63,6 +72,36 @@ class ClassicStage(Stage):
     def same_as(self, other: object) -> bool:
         return self is other
 
+    def split(
+        self,
+        parent: Axis,
+        factor: Any = None,
+        nparts: Any = None,
+        disable_predication: bool = False,
+    ) -> tuple[Axis, Axis]:
+        """A guard that is needed stays."""
+        sizes = (factor,) if nparts is None else (factor, nparts)
+        return super().split(parent, *sizes)
+
+    def transform_layout(self, mapping_function: Callable[..., Any]) -> list[Axis]:
+        mapping = without_separators(mapping_function)
+        if self.is_output or isinstance(self.op, PlaceholderOp):
+            stored, view = relaid_argument(self, mapping)
+        if not isinstance(self.op, PlaceholderOp):
+            return super().transform_layout(mapping)
+        self.views.append(view)
+        self._start_over(stored.op)
+        return []
+
+    def _require_movable(self, primitive: str) -> None:
+        if primitive == "transform_layout" and not self.is_scan_part:
+            self.require_compute(primitive)
+        else:
+            super()._require_movable(primitive)
+
+    def parse_scope(self, scope: str) -> Scope:
+        return super().parse_scope("shared" if scope == "shared.dyn" else scope)
+
     def fuse(self, *args: Axis) -> Axis:
         """Data and reduction axes together are fused by kind, and the reduction loop is given."""
         positions = self._positions("fuse", args)
@@ -89,6 +128,25 @@ class ClassicStage(Stage):
         raise missing(f"Stage.{name}")
 
 
+class Group:
+    """Stages that are placed together. One that is inlined, or placed inside the group, stays."""
+
+    def __init__(self, members: list[Stage]) -> None:
+        self._members = members
+
+    def _free(self) -> list[Stage]:
+        stored = [stage for stage in self._members if not stage.is_inlined]
+        return [x for x in stored if not (x.attachment and x.attachment.parent in self._members)]
+
+    def compute_at(self, parent: Stage, scope: Axis) -> None:
+        for stage in self._free():
+            stage.compute_at(parent, scope)
+
+    def compute_root(self) -> None:
+        for stage in self._free():
+            stage.compute_root()
+
+
 class ClassicSchedule(Schedule):
     _stage_type = ClassicStage
 
@@ -101,6 +159,17 @@ class ClassicSchedule(Schedule):
 
     def cache_read(self, tensor: Any, scope: str, readers: Any) -> Any:
         return super().cache_read(whole(tensor), scope, readers)
+
+    def create_group(self, outputs: Any, inputs: Any, include_inputs: bool = False) -> Group:
+        """Group the computes on the ways from `inputs` to `outputs`."""
+        ends, starts = (operations_of(x, "create_group") for x in (outputs, inputs))
+        needed = producers_first(ends, lambda op: () if op in starts else self[op].op.input_tensors)
+        reached = {self[op]: None for op in needed if op in starts}
+        for stage in map(self.__getitem__, needed):
+            if any(self[tensor] in reached for tensor in stage.op.input_tensors):
+                reached[stage] = None
+        left_out = [] if include_inputs else [self[op] for op in starts]
+        return Group([x for x in reached if isinstance(x.op, ComputeOp) and x not in left_out])
 
     def normalize(self) -> Schedule:
         return self

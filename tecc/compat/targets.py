@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import shlex
 from collections.abc import Callable, Mapping
-from contextvars import ContextVar
 from functools import partial, update_wrapper
 from types import SimpleNamespace
 from typing import Any, Final
 
-from tecc.errors import BuildError, DeviceError
+from tecc.compat.base import BadValue, Scoped
+from tecc.driver.targets import target_info
+from tecc.errors import BuildError, DeviceError, TeccError
 from tecc.runtime.device import Device
 from tecc.runtime.dlpack import CPU, OPENCL
 
@@ -37,10 +38,8 @@ _DESCRIPTIONS: Final = {
 }
 """Options that cannot change a result."""
 
-_active: Final[ContextVar[tuple[Target, ...]]] = ContextVar("targets", default=())
 
-
-class Target:
+class Target(Scoped):
     """A kind with options. Inside `with target:` it is the default of `build`."""
 
     def __init__(self, target: Any, host: Any = None) -> None:
@@ -55,7 +54,7 @@ class Target:
         self._text = str(target).strip()
         name, *self.options = shlex.split(self._text) or [""]
         if name not in _DEVICE_TYPES:
-            raise UnknownTarget(f"{name!r} is not a kind of target", 'use "llvm" or "opencl"')
+            raise BadValue(f"{name!r} is not a kind of target", 'use "llvm" or "opencl"')
         self.target_name = name
         self.kind = self.id = SimpleNamespace(name=name)
         self.attrs = dict(option.lstrip("-").partition("=")[::2] for option in self.options)
@@ -75,18 +74,11 @@ class Target:
     def __repr__(self) -> str:
         return self._text
 
-    def __enter__(self) -> Target:
-        _active.set((*_active.get(), self))
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        _active.set(_active.get()[:-1])
-
     @staticmethod
     def current(allow_none: bool = True) -> Target | None:
-        if not (_active.get() or allow_none):
+        if not (Target.entered() or allow_none):
             raise BuildError("no target is active", 'put this inside with Target("llvm"):')
-        return _active.get()[-1] if _active.get() else None
+        return next(iter(Target.entered()), None)
 
     def with_host(self, host: Any = None) -> Target:
         return Target(self._text, host)
@@ -107,10 +99,6 @@ class Target:
                 f"the target '{self}' has an unknown option, -{option}", "leave it out"
             )
         return " ".join([kind, *(f"-{known[k]}={v}" for k, v in self.attrs.items() if k in known)])
-
-
-class UnknownTarget(BuildError, ValueError):
-    """Classic programs catch it as a `ValueError`."""
 
 
 def _spelled(value: Any) -> str:
@@ -180,7 +168,7 @@ def device(dev_type: Any, dev_id: int = 0) -> ClassicDevice:
         dev_type, dev_id = dev_type
     number = dev_type if isinstance(dev_type, int) else _DEVICE_TYPES.get(_kind(dev_type))
     if number is None or number not in _DEVICE_TYPES.values():
-        raise UnknownTarget(f"{dev_type!r} is not a kind of device", 'use "cpu" or "opencl"')
+        raise BadValue(f"{dev_type!r} is not a kind of device", 'use "cpu" or "opencl"')
     is_borrowed = number == _DEVICE_TYPES["cuda"] and STAND_INS["cuda"]
     return ClassicDevice(OPENCL if is_borrowed else number, dev_id)
 
@@ -191,9 +179,12 @@ def _kind(target: Any) -> str:
 
 
 def enabled(target: Any) -> bool:
-    """Whether programs for a target can be built and run here."""
-    kind = "cuda" if _kind(target) == "gpu" else _kind(target)
-    return bool(STAND_INS.get(kind)) and device(kind).exist
+    """Whether programs for a target can be built here."""
+    try:
+        target_info(Target("cuda" if _kind(target) == "gpu" else target).for_tecc())
+    except TeccError:
+        return False
+    return device(target).exist
 
 
 cpu, opencl, cuda, rocm, metal = (

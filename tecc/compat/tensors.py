@@ -10,18 +10,14 @@ from functools import wraps
 from typing import Any, Final
 
 import tecc
+from tecc.compat.base import BadValue
 from tecc.compat.expressions import convert
 from tecc.compat.lanes import Lane, VectorTensor, at_lane, lane_in, split_dtype, whole
 from tecc.compat.statements import Buffer
-from tecc.errors import ExpressionError
 from tecc.lang.expression import Expression
 from tecc.lang.tensor import Tensor
 
 _scope_tag: Final = ContextVar("scope_tag", default="")
-
-
-class TwoTags(ExpressionError, ValueError):
-    """Classic programs catch it as a `ValueError`."""
 
 
 @contextmanager
@@ -36,7 +32,7 @@ def tag_scope(tag: str) -> Iterator[None]:
 
 def _tagged(tag: str) -> str:
     if tag and _scope_tag.get():
-        raise TwoTags(f"the tag {tag!r} is inside the scope of {_scope_tag.get()!r}", "keep one")
+        raise BadValue(f"the tag {tag!r} is inside the scope of {_scope_tag.get()!r}", "keep one")
     return tag or _scope_tag.get()
 
 

@@ -17,7 +17,7 @@ from tecc import ops
 from tecc.compat import expressions
 from tecc.compat.absent import missing
 from tecc.compat.scheduling import ready_schedule
-from tecc.compat.targets import STAND_INS, Target, target_or_current
+from tecc.compat.targets import target_or_current
 from tecc.errors import ExpressionError
 from tecc.lang.expression import convert
 from tecc.lang.tensor import ComputeOp, Tensor
@@ -135,6 +135,10 @@ def matmul(a: Tensor, b: Tensor, transp_a: bool = False, transp_b: bool = False)
 
 def cblas_matmul(lhs: Tensor, rhs: Tensor, transa: bool = False, transb: bool = False) -> Any:
     return matmul(lhs, rhs, transa, transb)
+
+
+def cast(x: Any, dtype: Any) -> Any:
+    return ops.astype(x, dtype) if isinstance(x, Tensor) else expressions.cast(x, dtype)
 
 
 def _widened(x: Tensor, dtype: Any) -> Tensor:
@@ -296,9 +300,8 @@ def _schedule(target: Any, outs: Any) -> Any:
 
 
 def schedule_for_cpu(outs: Any) -> Any:
-    current = Target.current()
-    is_cpu = current and STAND_INS.get(current.target_name) == "llvm"
-    return _schedule(current if is_cpu else "llvm", outs)
+    current = target_or_current(None)
+    return _schedule(current if "cpu" in current.keys else "llvm", outs)
 
 
 def scheduler_for_target(ending: str) -> Callable[[Any], Any]:

@@ -104,7 +104,7 @@ def check_signature(function: Function, schedule: Schedule, arguments: Container
     params = function.params
     known = {tensor.buffer for stage in schedule.stages for tensor in stage.tensors()}
     for stage in schedule.stages:
-        for tensor in stage.tensors() if stage.views else ():
+        for tensor in (view.tensor for view in stage.views):
             if tensor.buffer in arguments:
                 raise BuildError(
                     f"'{tensor.name}' is an argument, so transform_layout cannot change it",

@@ -111,6 +111,8 @@ class NDArray(HostHolder):
             raise BufferError("only arrays on the CPU can be shared through DLPack")
         return self._host.__dlpack__(**options)
 
+    to_dlpack = __dlpack__
+
     def __dlpack_device__(self) -> tuple[int, int]:
         return self.device
 

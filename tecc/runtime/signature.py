@@ -63,7 +63,7 @@ class Signature(NamedTuple):
             raise self.refusal(problem, "pass every argument, the outputs too, in this order")
         return [
             arg._descriptor
-            if param.is_array and type(arg) is NDArray
+            if param.is_array and isinstance(arg, NDArray)
             else self._cell(position, arg, owners)
             for position, (param, arg) in enumerate(zip(self.params, args, strict=True))
         ]

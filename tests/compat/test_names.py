@@ -39,9 +39,23 @@ def test_what_is_out_of_scope_imports_but_raises_when_used(tvm):
     from tvm.contrib import cudnn
     from tvm.script import tir as T
 
+    @T.prim_func(private=True)
+    def script(a: T.Buffer((4,), "float32"), b: T.Buffer[4]): ...
+
+    @tvm.script.ir_module
+    class Scripts: ...
+
+    @tvm.te.hybrid.script
+    def hybrid(a): ...
+
     for use, phrase in (
         (lambda: relay.nn.dense(1, 2), "graph compilers"),
-        (lambda: T.prim_func(print), "TVMScript"),
+        (lambda: tvm.build(script), "TVMScript"),
+        (lambda: tvm.lower(Scripts), "TVMScript"),
+        (lambda: tvm.build(tvm.IRModule({"main": script})), "TVMScript"),
+        (lambda: hybrid(1), "TVMScript"),
+        (lambda: tvm.tir.Schedule, "TensorIR"),
+        (lambda: tvm.tir.call_llvm_intrin("int32", "llvm.x86.rdtsc", 0), "llvm.x86.rdtsc"),
         (lambda: cudnn.conv_forward(), "not among the classic names"),
         (lambda: tvm.tir.transform.Simplify(), "its passes"),
         (lambda: tvm.build_config(add_lower_pass=[(1, print)]), "its passes"),
@@ -62,6 +76,11 @@ def test_an_absent_back_end_is_false_until_it_is_used(tvm, kind):
         tvm.build(tvm.create_schedule(A.op), [A], kind)
     with refused(tecc.DeviceError, phrase):
         tvm.nd.empty((1,), ctx=tvm.context(kind))
+
+
+def test_a_triple_is_enabled_only_if_it_can_be_built(tvm):
+    assert tvm.runtime.enabled("llvm -mtriple=aarch64-linux-gnu")
+    assert not tvm.runtime.enabled("llvm -mtriple=armv7l-linux-gnueabihf")
 
 
 def test_cuda_can_stand_for_opencl(tvm):
@@ -97,6 +116,7 @@ def test_scalar_functions(tvm, te):
     ]
     assert (tvm.te.const(1.0).dtype, tvm.const(1.0).dtype) == ("int32", "float32")
     assert (te.sum(1, 2, 3).value, te.floormod(-1.5, 2.0).value) == (6, 0.5)
+    assert tvm.topi.cast(n, "float32").dtype == "float32"
     assert isinstance(n + 1, tvm.tir.Add) and not isinstance(n + 1, tvm.expr.IntImm)
     assert isinstance(n, tvm.tir.Var) and isinstance(tvm.tir.Cast("int8", 3), tvm.tir.IntImm)
     assert tvm.arith.Analyzer().simplify(n * 2 - n + 1 - n).value == 1
@@ -148,6 +168,50 @@ def test_several_functions_in_one_module_or_library(tvm, tmp_path):
             np.testing.assert_array_equal(out.numpy(), numbers(3) * k)
     with pytest.raises(AttributeError, match="no function 'c'"):
         together.get_function("c")
+
+
+def test_a_file_of_llvm_ir_is_compiled_as_it_stands(tvm, tmp_path):
+    A, path = tvm.compute((2,), lambda i: 1234), tmp_path / "a.ll"
+    tvm.build(tvm.create_schedule(A.op), [A]).save(path)
+    text, out = path.read_text(), tvm.nd.empty((2,), "int32")
+    path.write_text(text.replace("i32 1234", "i32 77"))
+    tvm.module.load(path)(out)
+    assert out.numpy().tolist() == [77, 77]
+    for damaged in ("not LLVM\n" + text, text.rpartition("; tecc")[0]):
+        path.write_text(damaged)
+        with refused(tecc.FileError, "another format"):
+            tvm.module.load(path)
+
+
+@pytest.mark.parametrize("takes_target", [False, True])
+def test_a_registered_function_rewrites_the_kernels(tvm, takes_target):
+    def rewrite(code):
+        return code.replace("1234", "77")
+
+    later = (lambda code, target: rewrite(code)) if takes_target else None
+    tvm.register_func("tvm_callback_opencl_postproc", later or rewrite)
+    A = tvm.compute((2,), lambda i: 1234)
+    s, out = tvm.create_schedule(A.op), tvm.nd.empty((2,), "int32", tvm.cl())
+    s[A].bind(A.op.axis[0], tvm.thread_axis("threadIdx.x"))
+    tvm.build(s, [A], "opencl")(out)
+    assert out.numpy().tolist() == [77, 77]
+
+
+def test_bfloat16_is_exchanged_as_its_bits(tvm):
+    A = tvm.placeholder((2,), "bfloat16")
+    B = tvm.compute((2,), lambda i: A[i] + A[i])
+    a, b = (tvm.nd.empty((2,), "bfloat16") for _ in "ab")
+    tvm.build(tvm.create_schedule(B.op), [A, B])(a.copyfrom(np.array([0x3F80, 0xC040], "u2")), b)
+    assert b.asnumpy().tolist() == [0x4000, 0xC0C0]
+    assert b.copyto(a).numpy().tolist() == [0x4000, 0xC0C0]
+    assert np.asarray(b, "float32").tolist() == [2, -6]
+
+
+def test_a_capsule_shares_its_memory(tvm):
+    first = tvm.nd.empty((3,))
+    second = tvm.nd.from_dlpack(first.to_dlpack())
+    first.copyfrom(numbers(3))
+    np.testing.assert_array_equal(second.numpy(), numbers(3))
 
 
 def test_an_imported_opencl_file_gives_the_kernels(tvm, tmp_path):
@@ -202,6 +266,8 @@ def test_the_knobs_of_a_space(tvm):
     cfg.define_reorder("order", [outer, inner], policy="all")
     cfg.define_annotate("marks", [outer, inner], policy="try_unroll_vec")
     assert [len(options) for options in cfg.space_map.values()] == [6, 8, 4, 2, 8]
+    with refused(tecc.ArgumentError, "no option 'max_factors'"):
+        cfg.define_split("typo", 8, max_factors=4)
     config = cfg.get(len(cfg) - 1)
     A = tvm.compute((12,), lambda i: i)
     s = tvm.create_schedule(A.op)

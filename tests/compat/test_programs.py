@@ -37,6 +37,13 @@ def test_the_launcher_passes_arguments_and_the_exit_code_on(tmp_path):
     assert "there is no file" in launch(tmp_path / "none.py").stderr
 
 
+def test_a_child_process_gets_the_same_tvm(tmp_path):
+    script = tmp_path / "script.py"
+    child = "from tvm import te; import tvm; print(tvm.gpu(0), te.var('n'))"
+    script.write_text(f"import subprocess, sys\nsubprocess.run([sys.executable, '-c', {child!r}])")
+    assert launch("--cuda=opencl", script).stdout == "opencl(0) n\n"
+
+
 def test_a_real_tvm_is_hidden_only_while_asked(tmp_path):
     (tmp_path / "tvm.py").write_text("real = True")
     python(
@@ -94,7 +101,8 @@ tvm.testing.main() if __name__ == "__main__" else None
 """
 
 
-def test_a_file_of_tests_runs_with_its_decorators(tmp_path):
+@pytest.mark.parametrize("runner", [(), ("-m", "pytest")])
+def test_a_file_of_tests_runs_with_its_decorators(tmp_path, runner):
     (tmp_path / "test_classic.py").write_text(TEST_FILE)
-    done = launch(tmp_path / "test_classic.py", "-q", "-p", "no:cacheprovider")
+    done = launch(*runner, tmp_path / "test_classic.py", "-q", "-p", "no:cacheprovider")
     assert "9 passed, 3 skipped" in done.stdout, done.stdout

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tecc
-from tests.support import numbers
+from tests.support import numbers, refused
 
 
 def run(tvm, s, args, inputs, *shapes, target="llvm", **options):
@@ -42,7 +42,9 @@ def test_a_schedule_prints_before_it_is_complete(tvm, te):
     s = te.create_schedule(C.op)
     s[C].bind(C.op.axis[0], te.thread_axis("blockIdx.x"))
     lowered = tvm.lower(s, [C], simple_mode=True)
-    assert "blockIdx.x" in str(lowered) and "A[i] * scale" in str(lowered["main"])
+    assert "blockIdx.x" in str(lowered) and "A[i] * scale" in str(lowered["main"].body)
+    with refused(tecc.UnsupportedError, "its passes"):
+        lowered.body.first  # noqa: B018
     with pytest.raises(tvm.TVMError, match="'A' is not among the arguments"):
         tvm.build(lowered)
     with pytest.raises(RuntimeError, match="no loop of this stage is bound"):
@@ -278,3 +280,58 @@ def test_gradients_of_operators(tvm):
     tvm.testing.check_numerical_grads(
         lambda x, w: tecc.evaluate(Y, {X: x, W: w}).sum(), [x, w], got, atol=1e-6, rtol=1e-4
     )
+
+
+def test_arguments_are_passed_in_their_transformed_layouts(tvm, target):
+    A = tvm.placeholder((4, 6), name="A")
+    B = tvm.compute((4, 6), lambda i, j: A[i, j] + i, name="B")
+    s = tvm.create_schedule(B.op)
+    with refused(tecc.ScheduleError, "gaps in an argument"):
+        s[B].transform_layout(lambda i, j: [i, j // 4, j % 4])
+    s[A].transform_layout(lambda i, j: [j, tvm.te.AXIS_SEPARATOR, i])
+    block, *_ = s[B].transform_layout(lambda *outer, j: [j // 3, *outer, j % 3])
+    if target == "opencl":
+        s[B].bind(block, tvm.thread_axis("blockIdx.x"))
+    a = numbers(4, 6)
+    expected = (a + np.arange(4)[:, None]).reshape(4, 2, 3).transpose(1, 0, 2)
+    np.testing.assert_array_equal(run(tvm, s, [A, B], [a.T], (2, 4, 3), target=target), expected)
+
+
+def test_an_output_in_another_layout_cannot_overwrite_its_input(tvm):
+    A = tvm.placeholder((3, 3))
+    B = tvm.compute((3, 3), lambda i, j: A[i, j] + 1)
+    s, a = tvm.create_schedule(B.op), tvm.nd.array(numbers(3, 3))
+    s[B].transform_layout(lambda i, j: [j, i])
+    with refused(tecc.ArgumentError, "should not overlap"):
+        tvm.build(s, [A, B])(a, a)
+
+
+@pytest.mark.parametrize(("include_inputs", "rows"), [(False, 4), (True, 1)])
+def test_a_group_is_placed_as_one(tvm, include_inputs, rows):
+    chain = [tvm.placeholder((4, 5))]
+    for _ in range(4):
+        chain.append(tvm.compute((4, 5), lambda i, j, x=chain[-1]: x[i, j] + 1))
+    A, first, second, third, last = chain
+    s = tvm.create_schedule(last.op)
+    s[second].compute_at(s[third], third.op.axis[1])
+    s.create_group(third, first, include_inputs).compute_at(s[last], last.op.axis[0])
+    bounds = tvm.schedule.InferBound(s)
+    tiles = [[bounds[axis].extent.value for axis in x.op.axis] for x in chain[1:4]]
+    assert tiles == [[rows, 5], [1, 1], [1, 5]]
+    np.testing.assert_array_equal(
+        run(tvm, s, [A, last], [numbers(4, 5)], (4, 5)), numbers(4, 5) + 4
+    )
+
+
+def test_llvm_intrinsics_in_a_function_that_is_built_pass_by_pass(tvm):
+    data, x = tvm.decl_buffer((2,), "int32"), tvm.var("x")
+    zeros = tvm.call_llvm_intrin("int32", "llvm.ctlz.i32", 2, x, tvm.const(0, "int1"))
+    ones = tvm.call_llvm_intrin("int32", "llvm.ctpop", 1, x)
+    address = tvm.call_intrin("handle", "tvm_address_of", data[1])
+    hint = tvm.make.Evaluate(tvm.make.Call("int32", "prefetch", [address, 0, 3, 1]))
+    stores = tvm.make.Block(hint, data.vstore(0, zeros), data.vstore(1, ones))
+    function = tvm.ir_pass.MakeAPI(tvm.make.LetStmt(x, data[0], stores), "bits", [data], 0, True)
+    function = tvm.ir_pass.LowerIntrin(tvm.ir_pass.LowerTVMBuiltin(function), "llvm")
+    module, a = tvm.codegen.build_module(function, "llvm"), tvm.nd.array(np.array([7, 0], "i4"))
+    module(a)
+    assert a.numpy().tolist() == [29, 3] and "llvm.prefetch" in module.get_source()

@@ -20,21 +20,22 @@ class InstantiationError(ScheduleError, ValueError):
         super().__init__(problem, remedy, origin)
 
 
-@dataclass
-class OtherOptionEntity:
+class _Entity:
+    """One value of a knob."""
+
+    def __repr__(self) -> str:
+        return repr(*vars(self).values())
+
+
+@dataclass(repr=False)
+class OtherOptionEntity(_Entity):
     val: Any
 
-    def __repr__(self) -> str:
-        return repr(self.val)
 
-
-@dataclass
-class SplitEntity:
+@dataclass(repr=False)
+class SplitEntity(_Entity):
     size: list[int]
     """The extents, outermost first. The first may be -1, for the rest."""
-
-    def __repr__(self) -> str:
-        return repr(self.size)
 
     def apply(self, sch: Any, op: Any, axis: Axis) -> list[Axis]:
         axes = [axis]
@@ -43,12 +44,9 @@ class SplitEntity:
         return axes
 
 
-@dataclass
-class ReorderEntity:
+@dataclass(repr=False)
+class ReorderEntity(_Entity):
     perm: list[int]
-
-    def __repr__(self) -> str:
-        return repr(self.perm)
 
     def apply(self, sch: Any, op: Any, axes: Sequence[Axis]) -> list[Axis]:
         order = [axes[position] for position in self.perm if position < len(axes)]
@@ -56,12 +54,9 @@ class ReorderEntity:
         return order
 
 
-@dataclass
-class AnnotateEntity:
+@dataclass(repr=False)
+class AnnotateEntity(_Entity):
     anns: list[str]
-
-    def __repr__(self) -> str:
-        return repr(self.anns)
 
     def apply(
         self,
@@ -146,6 +141,9 @@ class ConfigSpace:
     def define_split(
         self, name: str, axis: Any, policy: str = "factors", num_outputs: int = 2, **rules: Any
     ) -> list[VirtualAxis]:
+        for rule in rules.keys() - {"candidate", "filter", "max_factor", "no_tail"}:
+            raise ArgumentError(f"define_split has no option {rule!r}", "leave it out")
+
         def candidates() -> list[SplitEntity]:
             sizes = rules["candidate"] if policy == "candidate" else None
             sizes = sizes or _splits(VirtualAxis(axis).length, policy, num_outputs, rules)

@@ -7,9 +7,10 @@ import math
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from functools import cached_property, partial, update_wrapper
-from typing import Any, Final, Self
+from typing import Any, Final
 
 from tecc.compat.autotvm.space import ConfigSpace, FallbackConfigEntity
+from tecc.compat.base import Scoped
 from tecc.compat.targets import Target, target_or_current
 from tecc.errors import ArgumentError
 from tecc.ir.expr import Binary, Call, Load
@@ -17,25 +18,17 @@ from tecc.ir.walk import postorder
 from tecc.lang.tensor import ComputeOp
 
 _templates: Final[dict[str, Template]] = {}
-_sources: Final[ContextVar[tuple[ConfigSource, ...]]] = ContextVar("sources", default=())
 _config: Final[ContextVar[ConfigSpace | None]] = ContextVar("config", default=None)
 
 
-class ConfigSource:
+class ConfigSource(Scoped):
     """Inside its `with`, templates ask it for their configuration."""
-
-    def __enter__(self) -> Self:
-        _sources.set((*_sources.get(), self))
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        _sources.set(_sources.get()[:-1])
 
     def find(self, target: Target, workload: Sequence[Any]) -> ConfigSpace | None:
         raise NotImplementedError
 
     def query(self, target: Any, workload: Sequence[Any]) -> ConfigSpace:
-        return _look_up((*_sources.get(), self), target_or_current(target), workload)
+        return _look_up(workload, target, self)
 
 
 class ApplyConfig(ConfigSource):
@@ -46,14 +39,15 @@ class ApplyConfig(ConfigSource):
         return self.config
 
 
-def _look_up(sources: Sequence[ConfigSource], target: Target, workload: Any) -> ConfigSpace:
-    found = (source.find(target, workload) for source in reversed(sources))
+def _look_up(workload: Any, target: Any = None, *first: ConfigSource) -> ConfigSpace:
+    sources = *first, *ConfigSource.entered()
+    found = (source.find(target_or_current(target), workload) for source in sources)
     return next((config for config in found if config is not None), FallbackConfigEntity())
 
 
 def get_config() -> ConfigSpace:
     config = _config.get()
-    return _look_up(_sources.get(), target_or_current(None), ()) if config is None else config
+    return _look_up(()) if config is None else config
 
 
 def plain(value: Any) -> Any:
@@ -82,7 +76,7 @@ class Template:
         _templates[name] = self
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        config = _look_up(_sources.get(), target_or_current(None), (self.name, *args))
+        config = _look_up((self.name, *args))
         return run_template(self.function, config, *args, **kwargs)
 
 

@@ -44,10 +44,6 @@ class LocalBuilder:
         self.timeout = timeout
 
 
-class LocalRunner(LocalBuilder):
-    pass
-
-
 def measure_option(builder: Any, runner: Any) -> dict[str, LocalBuilder]:
     parts = {"builder": builder, "runner": runner}
     for role, part in parts.items():
@@ -79,6 +75,8 @@ def _job(task: Task) -> Job:
 
 
 class Tuner:
+    """Tries configurations at random."""
+
     def __init__(self, task: Task, *args: Any, **options: Any) -> None:
         self.task, self.space = task, task.config_space
         self.visited: set[int] = set()
@@ -140,10 +138,6 @@ class Tuner:
             "No: %d\tGFLOPS: %s\tresult: %s\t%s", len(self.visited), speeds, costs, inp.config
         )
         return inp, result
-
-
-class RandomTuner(Tuner):
-    pass
 
 
 class GridSearchTuner(Tuner):
