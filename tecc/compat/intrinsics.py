@@ -53,8 +53,8 @@ def call_intrin(dtype: Any, func_name: str, *args: Any, span: Any = None) -> Any
         return tvm_storage_sync(*args)
     if name in ("address_of", "tvm_address_of") and isinstance(x := convert(*args).node, Load):
         return Pointer(WritableAddress(x.buffer, x.indices, TRUE))
-    if name == "prefetch" and args and isinstance(x := getattr(args[0], "node", None), Address):
-        return Prefetch(Address(x.buffer, x.indices, TRUE))
+    if name == "prefetch" and args and isinstance(at := getattr(args[0], "node", None), Address):
+        return Prefetch(Address(at.buffer, at.indices, TRUE))
     if name == "reinterpret":
         return tecc.reinterpret(dtype, *args)
     if name in _MATH or name in ("tvm_if_then_else", "if_then_else", "isnan"):

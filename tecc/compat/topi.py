@@ -69,16 +69,16 @@ greater_equal = _broadcasting("greater_equal", operator.ge)
 
 def _reduction(function: Callable[..., Tensor], dtype: str | None = None) -> Callable[..., Tensor]:
     def apply(data: Tensor, axis: Any = None, keepdims: bool = False) -> Tensor:
-        result = function(data, tuple(axis) if isinstance(axis, list) else axis, keepdims=keepdims)
-        wanted = dtype or data.dtype
-        return result if result.dtype == wanted else ops.astype(result, wanted)
+        axes = tuple(axis) if isinstance(axis, list) else axis
+        own_type = [data.dtype] if function in (ops.sum, ops.prod) else []
+        return _as_type(function(data, axes, *own_type, keepdims=keepdims), dtype)
 
     return apply
 
 
 sum, prod = _reduction(ops.sum), _reduction(ops.prod)
 max, min = _reduction(ops.max), _reduction(ops.min)
-all, any = _reduction(ops.all, "bool"), _reduction(ops.any, "bool")
+all, any = _reduction(ops.all), _reduction(ops.any)
 argmax, argmin = _reduction(ops.argmax, "int32"), _reduction(ops.argmin, "int32")
 
 
@@ -141,7 +141,7 @@ def cast(x: Any, dtype: Any) -> Any:
     return ops.astype(x, dtype) if isinstance(x, Tensor) else expressions.cast(x, dtype)
 
 
-def _widened(x: Tensor, dtype: Any) -> Tensor:
+def _as_type(x: Tensor, dtype: Any) -> Tensor:
     return ops.astype(x, dtype) if dtype and dtype != x.dtype else x
 
 
@@ -153,7 +153,7 @@ def nn_matmul(
     transpose_a: bool = False,
     transpose_b: bool = False,
 ) -> Any:
-    left, right = _widened(tensor_a, out_dtype), _widened(tensor_b, out_dtype)
+    left, right = _as_type(tensor_a, out_dtype), _as_type(tensor_b, out_dtype)
     product = matmul(left, right, transpose_a, transpose_b)
     return product if bias is None else add(product, bias)
 

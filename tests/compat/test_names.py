@@ -236,6 +236,7 @@ def test_topi_keeps_classic_types_and_meanings(tvm):
     Image, Weight = tvm.placeholder((1, 2, 4, 4)), tvm.placeholder((3, 32))
     x, y = np.array([[7, -7, 1], [2, 9, -4]], "i4"), np.array([[2, 2, -3]], "i4")
     image, weight = rng.random((1, 2, 4, 4), "f4"), rng.random((3, 32), "f4")
+    assert len(topi.sum(X).op.reduce_axis) == 2  # Programs schedule them.
     blocks = image.reshape(1, 2, 2, 2, 2, 2)
     for tensor, expected in (
         (topi.divide(X, Y), np.trunc(x / y).astype("i4")),
