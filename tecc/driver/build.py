@@ -11,8 +11,9 @@ from tecc.codegen.llvm.module import llvm_module
 from tecc.codegen.opencl.kernels import kernel_info, opencl_source
 from tecc.codegen.signature import signature_of
 from tecc.codegen.stackvm.assembler import assemble
-from tecc.driver.lower import LoweredFunction, first_nest, llvm_imports
+from tecc.driver.lower import LoweredFunction, design_of, first_nest, llvm_imports
 from tecc.driver.module import Module
+from tecc.driver.recipe import Recipe
 from tecc.driver.targets import variants_of
 from tecc.errors import BuildError
 from tecc.ir.operators import Array
@@ -24,6 +25,7 @@ from tecc.lowering.sharing import share_kernels
 from tecc.runtime import llvm
 from tecc.runtime.callbacks import is_callback
 from tecc.runtime.image import CpuImage, Image, OpenCLImage, Variant
+from tecc.schedule.schedule import Schedule
 from tecc.target import Target
 
 
@@ -42,7 +44,15 @@ def build(
     `target` is "llvm" (this CPU, the default) or "opencl", whose host program runs on the stack VM.
     With `checks=False`, indices that depend on data are trusted to be in range.
     """
-    return Module(build_image(inputs, args, target, target_host, name, binds, checks))
+    image = build_image(inputs, args, target, target_host, name, binds, checks)
+    if isinstance(inputs, Schedule):
+        known = [design_of(inputs, args, name, binds, checks)]
+    else:
+        lowered = _lowered(inputs, args)
+        known = [each._design for each in lowered if each._design]
+        if len(known) < len(lowered):
+            return Module(image)
+    return Module(image, Recipe(target or "llvm", lambda single: known))
 
 
 def build_image(
@@ -72,7 +82,7 @@ def image_of(
     nest: Function, machine: Target, constants: Sequence[Array], imports: Sequence[str] = ()
 ) -> Image:
     """Compile a first loop nest. The image refers to the arrays, and does not copy them."""
-    views = tuple(array.reshape(-1).view(np.uint8).data for array in constants)
+    views = bytes_of(constants)
     return _compiled([run_passes(share_kernels(nest), machine)], machine, views, imports)
 
 
@@ -94,9 +104,23 @@ def _compiled(
     imports: Sequence[str],
 ) -> Image:
     hosts = [host_program(function, context_of(function, machine)) for function in functions]
+    return image_of_hosts(functions, hosts, machine, constants, imports)
+
+
+def image_of_hosts(
+    functions: Sequence[Function],
+    hosts: Sequence[Stmt],
+    machine: Target,
+    constants: tuple[memoryview, ...],
+    imports: Sequence[str],
+) -> Image:
     if machine.is_gpu:
         return _for_opencl(functions, hosts)._replace(constants=constants)
     return CpuImage((_for_cpu(functions, hosts, machine, imports)._replace(constants=constants),))
+
+
+def bytes_of(arrays: Sequence[Array]) -> tuple[memoryview, ...]:
+    return tuple(array.reshape(-1).view(np.uint8).data for array in arrays)
 
 
 def _check_outputs(functions: Sequence[Function]) -> None:
@@ -128,16 +152,22 @@ def _lowered(inputs: Any, args: Any) -> Sequence[LoweredFunction]:
     return functions
 
 
-def _for_cpu(
+def llvm_source(
     functions: Sequence[Function], hosts: Sequence[Stmt], target: Target, imports: Sequence[str]
-) -> Variant:
+) -> tuple[str, set[str]]:
+    """Return the LLVM IR, and the C functions that it leaves to be found."""
     text = llvm_module(
         {function.name: host for function, host in zip(functions, hosts, strict=True)}
     )
-    signatures = tuple(map(signature_of, functions, hosts))
     calls = {symbol for function in functions for symbol in extern_symbols(function.body)}
-    if imports:
-        text, calls = llvm.with_imports(text, calls, imports, target)
+    return llvm.with_imports(text, calls, imports, target) if imports else (text, calls)
+
+
+def _for_cpu(
+    functions: Sequence[Function], hosts: Sequence[Stmt], target: Target, imports: Sequence[str]
+) -> Variant:
+    text, calls = llvm_source(functions, hosts, target, imports)
+    signatures = tuple(map(signature_of, functions, hosts))
     code = llvm.emit_object(text, target)
     cpu = target.triple, target.cpu, target.features
     return Variant(*cpu, signatures, tuple(sorted(calls)), code, text)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
+from tecc.driver.recipe import Design
 from tecc.driver.targets import GENERIC_CPU, OPENCL, target_info
 from tecc.errors import BuildError
 from tecc.ir.dtypes import INDEX, INT64
@@ -21,14 +22,22 @@ from tecc.lowering.assemble import assemble
 from tecc.lowering.pipeline import run_passes
 from tecc.schedule.broadcast import with_broadcast_reads
 from tecc.schedule.schedule import Schedule
+from tecc.schedule.snapshot import snapshot
 from tecc.target import Target
 
 
 class LoweredFunction:
     """The loop IR of a schedule. Print it, or pass it to `tecc.build`."""
 
-    def __init__(self, nest: Function, target: Target, imports: Sequence[str] = ()) -> None:
+    def __init__(
+        self,
+        nest: Function,
+        target: Target,
+        imports: Sequence[str] = (),
+        design: Design | None = None,
+    ) -> None:
         self.name = nest.name
+        self._design = design
         self._imports = imports
         self._nest = nest
         self._target = target
@@ -61,9 +70,13 @@ def lower(
     masked 512-bit vectors. `simple_mode` changes nothing: the checks at entry are never shown.
     """
     nest = first_nest(sch, args, name, binds, checks)
-    if target is not None:
-        return LoweredFunction(nest, target_info(target), llvm_imports(sch))
-    return LoweredFunction(nest, shown_target(nest), llvm_imports(sch))
+    machine = shown_target(nest) if target is None else target_info(target)
+    design = design_of(sch, args, name, binds, checks)
+    return LoweredFunction(nest, machine, llvm_imports(sch), design)
+
+
+def design_of(schedule: Schedule, args: Any, name: str, binds: Any, checks: bool) -> Design:
+    return Design(name, list(args), snapshot(schedule), dict(binds or {}), checks)
 
 
 def shown_target(nest: Function) -> Target:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
+from tecc.driver.recipe import Recipe
 from tecc.errors import ArgumentError, DeviceError
 from tecc.lang.interpret import c_function
 from tecc.runtime import llvm
@@ -49,6 +50,7 @@ class Module:
         "__weakref__",
         "_functions",
         "_image",
+        "_recipe",
         "_sources",
         "imported_modules",
         "type_key",
@@ -57,8 +59,8 @@ class Module:
     entry_name = "__main__"
     """Stands for the first function, wherever a name is expected."""
 
-    def __init__(self, image: Image) -> None:
-        self._image = image
+    def __init__(self, image: Image, recipe: Recipe | None = None) -> None:
+        self._image, self._recipe = image, recipe
         self.imported_modules: list[Module] = []
         """For an OpenCL build, the module that holds the kernels."""
         if isinstance(image, CpuImage):

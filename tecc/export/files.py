@@ -59,7 +59,7 @@ def check_export(file_name: object, function: str) -> None:
 
 
 def _library_path(file_name: object) -> Path:
-    path = _path(file_name)
+    path = checked_path(file_name)
     if path.suffix not in (*_LIBRARIES, ".tecc"):
         problem = f"the extension of {path.name!r} names no kind of library"
         raise ArgumentError(problem, f"use {', '.join(_LIBRARIES)} or .tecc")
@@ -82,7 +82,7 @@ def _check_is_our_header(path: Path) -> None:
 def save(
     image: Image, sources: Mapping[str, Callable[[], str]], file_name: object, fmt: str
 ) -> None:
-    path = _path(file_name)
+    path = checked_path(file_name)
     fmt = fmt or path.suffix[1:]
     formats = [*filter(None, sources), *["o"] * bool(image.signatures)]
     if fmt not in formats:
@@ -99,7 +99,7 @@ def read_image(file_name: object) -> Image:
 
 def read_images(file_name: object) -> Iterator[Image]:
     """A library that was linked from several object files embeds one image for each."""
-    path = _path(file_name)
+    path = checked_path(file_name)
     title = repr(str(path))
     try:
         with path.open("rb") as file:
@@ -143,7 +143,7 @@ def write_atomically(contents: Mapping[Path, Pieces]) -> None:
             draft.unlink()
 
 
-def _path(file_name: object) -> Path:
+def checked_path(file_name: object) -> Path:
     if not isinstance(file_name, str | os.PathLike) or "\0" in os.fsdecode(file_name):
         raise ArgumentError(f"{file_name!r} is not a path", "pass a string or a pathlib.Path")
     return Path(os.fsdecode(file_name))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
 from tecc.arith.facts import Facts
@@ -36,8 +36,13 @@ from tecc.lowering.context import Context, map_children_with_facts
 from tecc.lowering.entry import check_arguments
 from tecc.lowering.legalize import legalize
 
+Around = Callable[[Produce | Again, Stmt], Stmt]
+"""Takes a root stage and its launch, and gives what the host runs for it."""
 
-def host_program(function: Function, context: Context) -> Stmt:
+
+def host_program(
+    function: Function, context: Context, around: Around = lambda stage, launch: launch
+) -> Stmt:
     """Return the program that checks the arguments, allocates, launches and frees."""
     target, numbers = context.target, itertools.count()
     aliased = frozenset(buffer for pair in function.in_place for buffer in pair)
@@ -46,12 +51,12 @@ def host_program(function: Function, context: Context) -> Stmt:
 
     def outline(stmt: Stmt, facts: Facts) -> Stmt:
         if isinstance(stmt, Again):
-            return _on_buffers(launches.get(stmt.number, NOTHING), dict(stmt.buffers))
+            return around(stmt, _on_buffers(launches.get(stmt.number, NOTHING), dict(stmt.buffers)))
         if not isinstance(stmt, Produce):
             return map_children_with_facts(stmt, facts, outline)
         name = f"{function.name}_kernel{next(numbers)}"
         launches[stmt.number] = _launch(name, stmt, function, aliased, Context(target, facts))
-        return launches[stmt.number]
+        return around(stmt, launches[stmt.number])
 
     body = outline(function.body, context.facts)
     body = body if target.is_gpu else in_one_arena(body)

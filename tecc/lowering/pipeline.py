@@ -71,12 +71,12 @@ def context_of(function: Function, target: Target) -> Context:
     return Context(target, entry_facts(function.params, function.requirements))
 
 
-def run_passes(function: Function, target: Target) -> Function:
+def run_passes(function: Function, target: Target, *own_observers: Observer) -> Function:
     """Turn the first loop nest into the one that `target` will run."""
     context = context_of(function, target)
     for step in LOWERING:
         function = replace(function, body=step.run(function.body, context))
-        for observe in observers:
+        for observe in (*observers, *own_observers):
             observe(step, function)
     return function
 

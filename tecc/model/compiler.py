@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 from tecc.autoschedule.auto import auto_schedule
 from tecc.driver.build import image_of, joined
 from tecc.driver.lower import first_nest
+from tecc.driver.recipe import Design
 from tecc.driver.targets import single_targets, target_info
 from tecc.errors import BuildError
 from tecc.lang.declare import compute
@@ -42,6 +43,13 @@ def compile_graph(
     progress("Simplifying", 0)
     outputs = simplified(list(graph.outputs.values()), target, exact)
     return compile_tensors([*graph.inputs.values(), *outputs], outputs, target, name, {}, progress)
+
+
+def design_of_graph(graph: Graph, target: str, name: str, exact: bool) -> Design:
+    """What `compile_graph` does, for a report to follow."""
+    args = [*graph.inputs.values(), *as_results(graph.outputs.values())]
+    rewrite = partial(simplified, target=target, exact=exact)
+    return Design(name, args, rewrite=rewrite, values=graph.values)
 
 
 def simplified(outputs: list[Tensor], target: str, exact: bool) -> list[Tensor]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from tecc.lang.tensor import Tensor
@@ -12,3 +13,5 @@ class Graph(NamedTuple):
 
     inputs: dict[str, Tensor]
     outputs: dict[str, Tensor]
+    values: Mapping[str, Tensor] = {}
+    """All the tensors that have a name in the model's file."""

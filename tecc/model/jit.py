@@ -18,6 +18,7 @@ import numpy as np
 
 from tecc.autoschedule import records
 from tecc.driver.module import Module
+from tecc.driver.recipe import Design, Recipe
 from tecc.driver.targets import target_info
 from tecc.errors import ArgumentError, BuildError, here
 from tecc.ir.names import Names
@@ -25,7 +26,7 @@ from tecc.lang.functions import Variable
 from tecc.model.arguments import Arguments, Form, is_array, is_scalar
 from tecc.model.dynamic import Dynamic
 from tecc.model.frameworks import Framework, Recorded, framework_of
-from tecc.model.program import Program, cached_runtime, compile_trace
+from tecc.model.program import Program, cached_runtime, compile_trace, inputs_of
 from tecc.model.trace import IS_TRACING, Trace
 from tecc.model.trees import flatten
 from tecc.runtime import llvm
@@ -115,13 +116,24 @@ class Jit:
 
         The module takes the arrays and the NumPy floats among the arguments, then the outputs.
         """
+        trace, _, recipe = self._prepared(args, kwargs)
+        with llvm.lock:
+            return Module(compile_trace(trace, recipe.target, self._name), recipe)
+
+    def _prepared(
+        self, args: Sequence[Any], kwargs: dict[str, Any], *, reads_views: bool = False
+    ) -> tuple[Trace, list[Any], Recipe]:
+        """Trace a call, and return the inputs that its compiled function would get too."""
         arguments = Arguments(self._bind(args, kwargs))
         if arguments.has_tensors():
             raise ArgumentError("module() takes arrays, not tensors", "pass np.empty(shape, dtype)")
         target = self._target_for(arguments.device())
+        reads_views = reads_views and not target_info(target).is_gpu
+        forms = arguments.forms(self._dynamic, reads_views=reads_views)
         with llvm.lock:
-            trace = self._trace(arguments, arguments.forms(self._dynamic, reads_views=False))
-            return Module(compile_trace(trace, target, self._name))
+            trace = self._trace(arguments, forms)
+        design = Design(self._name, trace.params, binds=trace.binds, rewrite=list)
+        return trace, inputs_of(trace, arguments, forms), Recipe(target, lambda single: [design])
 
     def _bind(self, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
         try:

@@ -11,6 +11,7 @@ from tecc.autoschedule import records
 from tecc.autoschedule.gpu.limits import with_limits
 from tecc.driver import cache
 from tecc.driver.module import Module
+from tecc.driver.recipe import Recipe
 from tecc.driver.targets import variants_of
 from tecc.export.container import decode, encode
 from tecc.export.storage import Pieces, digest, padding
@@ -41,9 +42,9 @@ class Compiled(NamedTuple):
     image: Image
     interface: Interface
 
-    def load(self) -> Model:
+    def load(self, recipe: Recipe | None = None) -> Model:
         with cached_runtime():
-            return Model(Module(self.image), self.interface)
+            return Model(Module(self.image, recipe), self.interface)
 
 
 def compiled(graph: Graph, options: Options) -> Compiled:

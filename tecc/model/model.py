@@ -44,10 +44,7 @@ class Model:
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """Return new NumPy arrays, or arrays on the OpenCL device if an input is there."""
-        if type(inputs) is not dict or inputs.keys() != self.inputs.keys():
-            self._check_names(inputs)
-        arrays = [_array(buffer, inputs[buffer.name]) for buffer in self._interface.inputs]
-        shapes = self._output_shapes(tuple([array.shape for array in arrays]))
+        arrays, shapes = self._checked(inputs)
         types = zip(shapes, [buffer.dtype for buffer in self._interface.outputs], strict=True)
         if self.module.type_key == "llvm":
             outputs = [ndarray.aligned_array(shape, dtype) for shape, dtype in types]
@@ -61,6 +58,13 @@ class Model:
         return dict(
             zip(self.outputs, outputs if homes else map(NDArray.numpy, outputs), strict=True)
         )
+
+    def _checked(self, inputs: Mapping[str, Any]) -> tuple[list[Any], list[tuple[int, ...]]]:
+        """Return the inputs in their order, and the shapes of the outputs."""
+        if type(inputs) is not dict or inputs.keys() != self.inputs.keys():
+            self._check_names(inputs)
+        arrays = [_array(buffer, inputs[buffer.name]) for buffer in self._interface.inputs]
+        return arrays, self._output_shapes(tuple([array.shape for array in arrays]))
 
     def _call(self, *args: Any) -> None:
         try:

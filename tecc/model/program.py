@@ -34,6 +34,15 @@ def compile_trace(trace: Trace, target: str, name: str) -> Image:
     return compile_tensors(trace.params, trace.outputs, target, name, trace.binds)
 
 
+def inputs_of(trace: Trace, arguments: Arguments, forms: Sequence[Form]) -> list[Any]:
+    passed = [form for form in forms if not isinstance(form, ConstantForm)]
+    inputs = [
+        storage_of(value, form.layout) if isinstance(form, ArrayForm) else value
+        for value, form in zip(arguments.values, passed, strict=True)
+    ]
+    return inputs + [arguments.sizes[name] for name in trace.loose_sizes]
+
+
 def _all_that_decides_the_code(trace: Trace, target: str) -> str:
     """The cache adds the compiler itself."""
     strides = [(tensor, view.buffer) for tensor, view in trace.binds.items()]
@@ -81,12 +90,7 @@ class Program:
         self, arguments: Arguments, forms: Sequence[Form], home: Device | None
     ) -> tuple[list[Any], list[Any]]:
         """Return what the compiled function was given, and its outputs: NumPy's without `home`."""
-        passed = [form for form in forms if not isinstance(form, ConstantForm)]
-        inputs = [
-            storage_of(value, form.layout) if isinstance(form, ArrayForm) else value
-            for value, form in zip(arguments.values, passed, strict=True)
-        ]
-        inputs += [arguments.sizes[name] for name in self.trace.loose_sizes]
+        inputs = inputs_of(self.trace, arguments, forms)
         outputs = [
             NDArray(shape, dtype, home) if home else ndarray.aligned_array(shape, dtype)
             for shape, dtype in self._output_types(arguments)

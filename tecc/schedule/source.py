@@ -36,6 +36,18 @@ def as_python(outputs: Sequence[Operation], stages: Sequence[Stage], steps: Sequ
     return "\n    ".join([header, *writer.lines, "return s"])
 
 
+def lines_of_steps(stages: Sequence[Stage], steps: Sequence[Step]) -> list[tuple[Stage, list[str]]]:
+    """Give each step's lines in `as_python`, with the stage that it makes or else changes."""
+    writer, found = _Writer(stages), []
+    writer.name_stages(steps)
+    for step in steps:
+        writer.lines = []
+        writer.step(step)
+        made = [writer.owners[x] for x in _flat(step.result) if isinstance(x, Tensor)]
+        found.append(([*made, *writer.involved(step)][0], writer.lines))
+    return found
+
+
 def _flat(value: Any) -> Iterable[Any]:
     if isinstance(value, tuple | list):
         return [part for item in value for part in _flat(item)]

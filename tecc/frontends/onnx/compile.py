@@ -13,6 +13,7 @@ from typing import Any
 
 from tecc.driver import cache
 from tecc.frontends.onnx import import_model, require_onnx
+from tecc.frontends.onnx.recipe import recipe_for
 from tecc.model.graph import Graph
 from tecc.model.making import Compiled, Options, remembered
 from tecc.model.model import Model
@@ -33,7 +34,12 @@ def compile_model(
     Dimensions that the model leaves open stay so unless `shapes` fixes them. `exact` leaves out
     the rewrites that change rounding. `name` is that of the function in an export.
     """
-    return compile_onnx(path_or_proto, shapes, Options(target, name, exact)).load()
+    return load_onnx(path_or_proto, shapes, Options(target, name, exact))
+
+
+def load_onnx(model: Any, shapes: Shapes | None, options: Options) -> Model:
+    result = compile_onnx(model, shapes, options)
+    return result.load(recipe_for(model, shapes, options, result.image))
 
 
 def compile_onnx(model: Any, shapes: Shapes | None, options: Options) -> Compiled:

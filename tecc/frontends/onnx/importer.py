@@ -63,7 +63,8 @@ def import_graph(source: Source, shapes: Mapping[str, Any], values: Mapping[str,
     outputs = dict(zip(names, importer.run(graph.node, names, scope), strict=True))
     if any(x is None for x in (*inputs.values(), *outputs.values())):
         raise importer.refusals.error()
-    return Graph(inputs, _with_requirements(outputs, importer.requirements))
+    named = {name: x for name, x in scope.values.items() if x is not None}
+    return Graph(inputs, _with_requirements(outputs, importer.requirements), named)
 
 
 def _with_requirements(outputs: dict[str, Any], requirements: list[Assert]) -> dict[str, Tensor]:

@@ -20,7 +20,7 @@ from tecc.ir.operators import Array
 from tecc.lang import functions, reducers
 from tecc.lang.axis import reduce_axis
 from tecc.lang.constants import constant
-from tecc.lang.tensor import ComputeOp, Tensor, tensors_read
+from tecc.lang.tensor import ComputeOp, Tensor, producers_first, tensors_read
 from tecc.lang.whole.operation import stage
 from tecc.model.rewrites.products import Weighted, weighted_sum
 from tecc.model.rewrites.rewriting import Readers
@@ -56,7 +56,12 @@ def winograd(op: ComputeOp, readers: Readers) -> Sequence[Tensor] | None:
     side = min(_SIDES, key=cost)
     if cost(side) * _LEAST_GAIN > cost(1) or not np.isfinite(product.values).all():
         return None
-    result = _filtered(op, tensors_read([product.data])[0], product.values, side)
+    data = tensors_read([product.data])[0]
+    result = _filtered(op, data, product.values, side)
+    for new in producers_first(
+        [result.op], lambda x: [t for t in x.input_tensors if t is not data]
+    ):
+        new.origin = op.origin
     result.op.requirements = op.requirements
     return [result]
 
