@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Final
 
 from tecc.cli.sources import load_file, schedule_from
-from tecc.driver.build import build_image
+from tecc.driver.build import build, build_image
 from tecc.driver.lower import LoweredFunction, lower
 from tecc.driver.module import Module, best_variant
 from tecc.driver.targets import target_info
@@ -58,6 +58,21 @@ def compile_(options: Namespace) -> str:
     output = Path(options.output)
     header = "" if output.suffix == ".tecc" else f" and {output.with_suffix('.h')}"
     return f"wrote {output}{header}"
+
+
+def explain(options: Namespace) -> str:
+    """Report on each kernel of functions or a model, and write that as a page."""
+    if isinstance(path := options.sources[0], Path):
+        module = Module(read_image(path))
+    elif options.model:
+        module = _models().module(options)
+    else:
+        functions, target = _lower(options, options.target)
+        module = build(functions, target=target)
+    # The libraries of the report would slow the other commands down.
+    from tecc.cli.reports import report_on_module
+
+    return report_on_module(module, options)
 
 
 def _models() -> Any:

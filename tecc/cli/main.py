@@ -9,6 +9,7 @@ import re
 import sys
 import traceback
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Final
 
 from tecc import __version__
@@ -24,6 +25,7 @@ examples:
   tecc compile kernels.py:twice -o libtwice.so
   tecc compile model.onnx --shape image=1x3x224x224 -o model.so
   tecc inspect libtwice.so
+  tecc explain model.onnx --time -o model.html
 
 exit codes:
   0 success, 1 an error in the input, 2 a wrong command line, 70 a bug in tecc
@@ -39,6 +41,11 @@ returns a schedule and its arguments:
 
 If it has a parameter called target, that gets the target string.
 The file is run, so use only one that you trust.
+"""
+_EXPLAINED: Final = """\
+It prints a table of the kernels. A .tecc or .so file may be given too,
+which has only its signatures and its code to show.
+
 """
 _TARGET: Final = (
     '"llvm" for this CPU, "opencl", or one such as "llvm -mcpu=x86-64-v3" or '
@@ -81,6 +88,10 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     options.model = next((x for x in options.sources if isinstance(x, str)), None)
     if options.model and len(options.sources) > 1:
         options.refuse("a model must be the only source")
+    if len(options.sources) > 1 and any(isinstance(x, Path) for x in options.sources):
+        options.refuse("a compiled file must be the only source")
+    if "size" in options and options.size and not options.time:
+        options.refuse("--size is for --time")
     if not options.model and (options.shape or options.exact):
         options.refuse("--shape and --exact are for an ONNX model")
     shapes = dict(options.shape)
@@ -126,9 +137,24 @@ def _parser() -> argparse.ArgumentParser:
         help="a .so, .a or .o, which gets a C header beside it, or a .tecc for tecc.load_module",
     )
     compile_.add_argument("--cc", help="the C compiler, for a .so or for OpenCL (default: cc)")
-    for sub in (show, compile_):
+    explain = command("explain", commands.explain, _EXPLAINED + _SOURCES)
+    explain.add_argument("-o", "--output", metavar="PAGE.html", help="write the whole report")
+    explain.add_argument("--time", action="store_true", help="time each kernel, on random inputs")
+    explain.add_argument(
+        "--size",
+        metavar="NAME=N",
+        action="append",
+        default=[],
+        type=_size,
+        help="for --time: the value of a symbolic size or a scalar",
+    )
+    for sub in (show, compile_, explain):
         sub.add_argument(
-            "sources", metavar="SOURCE", nargs="+", type=_source, help="functions, or one model"
+            "sources",
+            metavar="SOURCE",
+            nargs="+",
+            type=_explained if sub is explain else _source,
+            help="functions, or one model",
         )
         sub.add_argument(
             "--shape",
@@ -159,6 +185,17 @@ def _source(text: str) -> Source | str:
         problem = f"{text!r} should name a function, as in kernels.py:twice, or a .onnx file"
         raise argparse.ArgumentTypeError(problem)
     return Source(path, name)
+
+
+def _explained(text: str) -> Source | str | Path:
+    return Path(text) if text.endswith((".tecc", ".so")) else _source(text)
+
+
+def _size(text: str) -> tuple[str, int]:
+    name, _, value = text.rpartition("=")
+    if not (name and re.fullmatch(r"[0-9]{1,18}", value)):
+        raise argparse.ArgumentTypeError(f"{text!r} should be a name and a number, as in n=1024")
+    return name, int(value)
 
 
 def _shape(text: str) -> tuple[str, list[int | None]]:

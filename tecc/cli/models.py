@@ -1,4 +1,4 @@
-"""What `show` and `compile` do with an ONNX file."""
+"""What the commands do with an ONNX file."""
 
 from __future__ import annotations
 
@@ -11,12 +11,13 @@ from pathlib import Path
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
+from tecc.driver.module import Module
 from tecc.driver.targets import single_targets
 from tecc.errors import BuildError
 from tecc.export.files import check_export, export_library
 from tecc.export.names import check_function_name
 from tecc.frontends.onnx import import_model
-from tecc.frontends.onnx.compile import compile_onnx
+from tecc.frontends.onnx.compile import compile_onnx, load_onnx
 from tecc.ir.names import Names
 from tecc.ir.printer import show_function
 from tecc.ir.stmt import Function
@@ -38,6 +39,11 @@ def export(options: Namespace) -> None:
 def image(options: Namespace, target: str | None) -> Image:
     with _compiling(options, target) as how:
         return compile_onnx(options.model, options.shape, how).image
+
+
+def module(options: Namespace) -> Module:
+    with _compiling(options, options.target) as how:
+        return load_onnx(options.model, options.shape, how).module
 
 
 def loop_ir(options: Namespace) -> str:

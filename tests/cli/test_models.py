@@ -9,6 +9,8 @@ import pytest
 import tecc
 from tecc.cli.main import main
 from tecc.model import making
+from tecc.report import explain as explaining
+from tecc.report.roofs import Roofs
 from tests.frontends.small import TOKENS, small
 
 SHAPE = f"--shape={TOKENS}=2x3"
@@ -91,3 +93,19 @@ def test_mistakes_are_found_before_compiling(tecc_, monkeypatch, line, code, tex
     monkeypatch.setattr(making, "compile_graph", None)
     result = tecc_(f"compile {line}")
     assert result[0] == code and text in result[2]
+
+
+def test_explain(tecc_, tmp_path, monkeypatch):
+    monkeypatch.setattr(explaining, "roofs_of", lambda *_: Roofs(1e11, {"memory": 1e10}))
+    code, out, _ = tecc_("explain my-net.onnx --time --size batch=2 --size length=5 -o m.html")
+    assert code == 0 and "with batch = 2, length = 5" in out and "GFLOP/s" in out
+    assert out.endswith("wrote m.html\n") and "Roofline" in (tmp_path / "m.html").read_text()
+    code, _, error = tecc_("explain my-net.onnx --time --size batch=2")
+    assert code == 1 and "'length' has no value" in error
+    assert tecc_("explain my-net.onnx --size batch=2")[0] == 2
+
+    tecc_("compile my-net.onnx -o m.tecc")
+    code, out, _ = tecc_("explain m.tecc")
+    assert code == 0 and out.startswith(f"my_net({TOKENS}: int64[") and "There is no graph" in out
+    code, _, error = tecc_("explain m.tecc --time")
+    assert code == 1 and "holds only code" in error

@@ -1,0 +1,1 @@
+"""`tecc.explain`, and the functions that look at a run's tensors."""
