@@ -62,7 +62,8 @@ class Graph:
         if self.symbols:
             self.runs[-1][self.pick(self.symbols)] = self.pick([0, 1])
         for _ in range(self.pick({1: 4, 2: 4, 3: 1.3, 4: 0.5})):
-            self.pick({self.compute: 17, self.scan: 1, self.extern: 0.7, self.product: 0.7})()
+            kinds = {self.compute: 17, self.scan: 1, self.extern: 0.7, self.product: 0.7}
+            self.pick(kinds | {self.narrow_product: 0.7})()
         ops = [script.names[node.name].op for node in self.computed]
         readers = ops + [script.names[node.name].op for node in self.scan_parts]
         hidden = {x.op for op in readers for x in op.input_tensors if self.chance(0.9)}
@@ -119,6 +120,25 @@ class Graph:
         )
         self.computed += left, Node(name, [rows, columns], "int32", math.inf)
         self.work[name], self.tiles[name] = self.count([rows, columns, depth]), tile
+
+    def narrow_product(self):
+        """A sum that dot instructions can take, with its operands in either layout."""
+        rows, columns, depth = self.size(None), self.size(None), self.size(None)
+        name, k = self.script.fresh("T"), self.script.fresh("k")
+
+        def factor(index, size):
+            shape, at = zip(*self.rng.sample([(size, index), (depth, k)], 2), strict=True)
+            operand = self.placeholder(list(shape), self.pick(["int8", "uint8", "int16"]))
+            form = self.pick({"{}": 4, "({} & 15)": 1, "({} >> 1)": 1, "({} - 128)": 1})
+            return form.format(f'{operand.at(at).text}.astype("int32")')
+
+        body = f"tecc.sum({factor('i', rows)} * {factor('j', columns)}, axis={k})"
+        self.script.run(f'{k} = tecc.reduce_axis((0, {depth}), "{k}")')
+        self.script.run(
+            f'{name} = tecc.compute(({rows}, {columns}), lambda i, j: {body}, "{name}")'
+        )
+        self.computed.append(Node(name, [rows, columns], "int32", math.inf))
+        self.work[name] = self.count([rows, columns, depth])
 
     def variable(self, stem, dtype, draw):
         name = self.script.fresh(stem)
