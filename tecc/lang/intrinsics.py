@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from tecc.errors import ExpressionError, here
 from tecc.ir.expr import Buffer
@@ -17,7 +18,8 @@ from tecc.lang.ir_builder import as_statement
 from tecc.lang.tensor import ComputeOp, PlaceholderOp, Tensor, operations_of
 
 
-class TensorIntrin(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class TensorIntrin:
     name: str
     op: ComputeOp
     buffers: dict[Buffer, Buffer]

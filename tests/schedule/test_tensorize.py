@@ -51,6 +51,14 @@ def test_a_product_by_tiles(target, depth, parts):
     assert tecc.check(s, args, target) > 1
 
 
+def test_an_intrinsic_becomes_a_parameter_of_the_schedules_source():
+    s, args, ji = product()
+    s[args[2]].tensorize(ji, intrinsic := gemv_intrinsic())
+    names = {"tecc": tecc}
+    exec(s.as_python(), names)
+    assert "hand_written" in str(tecc.lower(names["schedule"](args[2], gemv=intrinsic), args))
+
+
 def test_check_finds_an_intrinsic_that_lies():
     s, args, ji = product()
     s[args[2]].tensorize(ji, gemv_intrinsic(scale=2))
