@@ -75,6 +75,6 @@ def summary(study: Study) -> str:
     parts = [plural(len(study.entries), "kernel")]
     if study.times:
         parts.append(f"{duration(study.times.call)} a call")
-    if sizes := ", ".join(f"{name} = {value}" for name, value in study.sizes.items()):
+    if sizes := ", ".join(f"{name} = {value}" for name, value in sorted(study.sizes.items())):
         parts.append(f"{'with' if study.times else 'counted as if'} {sizes}")
     return ", ".join(parts)

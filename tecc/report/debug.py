@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterable, Iterator, Sequence
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,7 +18,7 @@ from tecc.ir.operators import Array
 from tecc.lang.evaluate import Evaluator
 from tecc.lang.scan import ScanOp
 from tecc.lang.state import updated_by
-from tecc.lang.tensor import Operation, PlaceholderOp, Tensor, producers_first
+from tecc.lang.tensor import ComputeOp, Operation, PlaceholderOp, Tensor, producers_first
 from tecc.report.rebuild import Lowered
 from tecc.report.subjects import Subject, arguments, device_of, subject_of
 
@@ -69,16 +70,23 @@ def first_nan(subject: Any, /, *args: Any, **kwargs: Any) -> Finding | None:
     return None
 
 
-def first_departure(subject: Any, /, *args: Any, **kwargs: Any) -> Finding | None:
+def first_departure(
+    subject: Any, /, *args: Any, samples: int | None = None, **kwargs: Any
+) -> Finding | None:
     """Run it on the arguments, and find the first tensor that is not what `evaluate` gives.
 
-    Each is evaluated from the compiled values of its inputs, so rounding does not add up.
+    Each is evaluated from the compiled values of its inputs, so rounding does not add up. With
+    `samples`, at most that many elements of each reduction are compared, which is much faster.
     """
+    if samples is not None and not (isinstance(samples, int) and samples > 0):
+        raise ArgumentError(f"samples cannot be {samples!r}", "use 1 or more, or None for all")
     run = _Run(subject_of(subject, args, kwargs, "first_departure"))
     evaluator = run.keeping(run.tensors)
     compiled = {x: evaluator.arrays.pop(x.buffer) for x in run.computed}
     for op in dict.fromkeys(tensor.op for tensor in run.tensors):
         for each in producers_first([op], evaluator.missing_inputs):
+            if samples and each is op and _is_reduction(op) and compiled.keys() >= {*op.outputs}:
+                _evaluate_some(evaluator, op, compiled, samples)
             evaluator.run(each)
         for tensor in filter(compiled.__contains__, op.outputs):
             value, expected = compiled[tensor], evaluator.arrays[tensor.buffer]
@@ -86,6 +94,26 @@ def first_departure(subject: Any, /, *args: Any, **kwargs: Any) -> Finding | Non
                 return run.finding(tensor, problem, value, evaluator)
             evaluator.arrays[tensor.buffer] = value
     return None
+
+
+def _is_reduction(op: Operation) -> bool:
+    return isinstance(op, ComputeOp) and bool(op.reduce_axis)
+
+
+def _evaluate_some(
+    evaluator: Evaluator, op: Any, compiled: Mapping[Tensor, Array], samples: int
+) -> None:
+    """Evaluate a grid of elements, and take the compiled values for the rest."""
+    shape = compiled[op.output(0)].shape
+    counts, rng = list(shape), np.random.default_rng(0)
+    while math.prod(counts) > samples:
+        counts[counts.index(max(counts))] = max(counts) * 7 // 8
+    # The ends go first, since faults gather at the edges.
+    orders = [[size - 1, 0, *rng.permutation(range(1, size - 1))] for size in shape]
+    grid = [np.array(order[:count], np.int64) for order, count in zip(orders, counts, strict=True)]
+    for tensor, values in zip(op.outputs, evaluator.compute(op, grid), strict=True):
+        expected = evaluator.arrays[tensor.buffer] = compiled[tensor].copy()
+        expected[np.ix_(*grid)] = values
 
 
 class _Run:

@@ -27,6 +27,8 @@ class Node:
     entry: Entry | None = None
     sources: list[Node] = field(default_factory=list)
     row: int = 0
+    anchor: Node | None = None
+    """An input hangs from this, unseen, so that it stands just above its first reader."""
     # The layout reads the size here, and writes the centre.
     w: float = 0
     h: float = 0
@@ -42,8 +44,8 @@ class Picture(NamedTuple):
 
 def picture_of(entries: Sequence[Entry]) -> Picture:
     nodes = _nodes(entries)
+    _find_rows(nodes)
     for node in nodes:
-        node.row = max((x.row + 1 for x in node.sources), default=0)
         far = [x for x in node.sources if node.row - x.row > _LONGEST_EDGE]
         node.sources = [x for x in node.sources if x not in far]
         node.lines += [("note", "reads " + ", ".join(map(_short_name, far)))] if far else []
@@ -51,6 +53,18 @@ def picture_of(entries: Sequence[Entry]) -> Picture:
         node.w = max(len(text) for _, text in node.lines) * _CHARACTER + 2 * _MARGIN
         node.h = len(node.lines) * LINE + _MARGIN
     return _laid_out(nodes) if nodes else Picture([], [], (0, 0, 1, 1))
+
+
+def _find_rows(nodes: list[Node]) -> None:
+    placed: set[Node] = set()
+    for node in nodes:
+        node.row = max((x.row + 1 for x in node.sources), default=0)
+        if node.row > 1:
+            above = max(node.sources, key=lambda x: x.row)
+            anchor = above.anchor or max(above.sources, key=lambda x: x.row)
+            for source in (x for x in node.sources if not x.sources and x not in placed):
+                source.row, source.anchor = node.row - 1, anchor
+        placed.update(node.sources)
 
 
 def _nodes(entries: Sequence[Entry]) -> list[Node]:
@@ -109,7 +123,7 @@ def _laid_out(nodes: list[Node]) -> Picture:
     vertices: dict[Node, Any] = {node: Vertex() for node in (top, *nodes)}
     for node, vertex in vertices.items():
         vertex.view = node
-    pairs = [(source, node) for node in nodes for source in node.sources or [top]]
+    pairs = [(source, node) for node in nodes for source in node.sources or [node.anchor or top]]
     edges = [Edge(vertices[source], vertices[node]) for source, node in pairs]
     layout = SugiyamaLayout(graph_core(list(vertices.values()), edges))
     layout.xspace, layout.yspace, layout.dw, layout.dh = 16, 24, 4, 4
@@ -120,7 +134,7 @@ def _laid_out(nodes: list[Node]) -> Picture:
         heights[node.row + 1] = max(heights[node.row + 1], node.h / 2)
     paths, xs = [], [x.xy[0] + side * x.w / 2 for x in nodes for side in (-1, 1)]
     for (source, node), edge in zip(pairs, edges, strict=True):
-        if source is top:
+        if not node.sources:
             continue
         points = [(source.xy[0], source.xy[1] + source.h / 2)]
         for row in range(source.row + 2, node.row + 1):

@@ -3,6 +3,7 @@
 
 const MARKS = ["", "added", "removed"];
 const LINES_IN_A_CHUNK = 200;
+const SMALLEST_FIT = 0.7;
 const all = (root, selector) => [...root.querySelectorAll(selector)];
 
 const unpacked = (() => {
@@ -89,11 +90,30 @@ function find(section, text) {
   }
 }
 
+function zoom(section, factor) {
+  const pane = section.querySelector(".graph");
+  const svg = pane.querySelector("svg");
+  const middle = pane.scrollTop + pane.clientHeight / 2;
+  svg.width.baseVal.value *= factor;
+  pane.scrollTop = middle * factor - pane.clientHeight / 2;
+  pane.scrollLeft = (pane.scrollWidth - pane.clientWidth) / 2;
+}
+
+function fit(section) {
+  const pane = section.querySelector(".graph");
+  if (!pane || "fitted" in pane.dataset) return;
+  pane.dataset.fitted = "";
+  const share = pane.clientWidth / pane.querySelector("svg").width.baseVal.value;
+  zoom(section, Math.min(Math.max(share, SMALLEST_FIT), 1));
+  pane.scrollTop = 0;
+}
+
 function showFunction(number) {
   const sections = all(document, "section");
   sections.forEach((x, i) => (x.hidden = i !== number));
   const button = document.querySelector(`[data-function="${number}"]`);
   if (button) press(button);
+  fit(sections[number]);
   showKernel(sections[number], sections[number].dataset.first);
 }
 
@@ -103,6 +123,7 @@ document.addEventListener("click", (event) => {
   const section = target.closest("section");
   if (target.dataset.function) showFunction(Number(target.dataset.function));
   else if (target.dataset.kernel) showKernel(section, target.dataset.kernel);
+  else if (target.dataset.zoom) zoom(section, Number(target.dataset.zoom));
   else if (target.dataset.order) sortBy(target);
   else showTab(section, target);
 });

@@ -100,7 +100,8 @@ class Study:
         """`titles` are the names of the parameters."""
         self.name, self.times = rebuilt.function.name, times
         values = _given_sizes(rebuilt, args) if args else _assumed_sizes(rebuilt)
-        self.sizes = {x.name: n for x, n in values.items() if x.dtype is INDEX}
+        used = {var for x in rebuilt.nest.params for var in _variables(x)}
+        self.sizes = {x.name: n for x, n in values.items() if x.dtype is INDEX and x in used}
         sizes = Samples({x: np.asarray(n, x.dtype.numpy) for x, n in values.items()})
         self.memory = memory_plan(rebuilt, sizes)
         self.codes = codes_of(rebuilt)
@@ -108,6 +109,10 @@ class Study:
         self.host = [Code("Host program", "python", show_stmt(rebuilt.host))]
         self.host += [code._replace(text=texts[HOST]) for code, texts in parts]
         self.entries = list(_Describer(rebuilt, titles, sizes, parts).entries(times))
+
+
+def _variables(param: Buffer | Scalar) -> list[Var]:
+    return [param.var] if isinstance(param, Scalar) else [x for n in param.shape for x in n.vars]
 
 
 def _given_sizes(rebuilt: Rebuilt, args: Sequence[Any]) -> dict[Var, Any]:
@@ -190,6 +195,7 @@ class _Describer:
         traffic = sum(min(self.length(x), counts.elements[x]) * x.dtype.bytes for x in own)
         done = counts.operations if needed is None else min(needed, counts.operations)
         declared = [x for x in site.members if x.is_declared]
+        warnings = warnings_for(counts, needed, site.members, names, self.rebuilt.machine)
         return Kernel(
             self.rebuilt.function.name,
             site.first.name,
@@ -197,7 +203,7 @@ class _Describer:
             round(done) if counts.is_known else None,
             traffic if counts.is_known else None,
             seconds,
-            tuple(warnings_for(counts, needed, site.members, names, self.rebuilt.machine)),
+            tuple(dict.fromkeys(warnings)),
         )
 
     def own_codes(self, site: Site) -> list[Code]:

@@ -55,6 +55,11 @@ def test_the_stage_with_a_wrong_schedule_departs():
     found = tecc.first_departure(tecc.build(s, [A, D]), *args)
     assert found.problem == "C[0] is 32.0, but should be -32.0 (4 of 4 elements differ)"
     assert tecc.first_departure(right, *args) is None
+    found = tecc.first_departure(tecc.build(s, [A, D]), *args, samples=1)
+    assert found.problem == "C[3] is 32.0, but should be -32.0 (1 of 4 elements differ)"
+    assert tecc.first_departure(right, *args, samples=2) is None
+    with refused(tecc.ArgumentError, "samples cannot be 0"):
+        tecc.first_departure(right, *args, samples=0)
 
 
 def test_a_models_values_have_the_names_of_its_file(target):
