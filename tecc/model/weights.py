@@ -20,6 +20,9 @@ from tecc.lang.constants import value_of
 from tecc.lang.fingerprint import fingerprint
 from tecc.runtime.ndarray import CACHE_LINE, aligned_array
 
+_MOST_GROWTH, _SMALL_BYTES = 16, 4 << 20
+"""Packing pads weights, and decoding widens 4 bits to 32. More growth than that is an expansion."""
+
 
 def with_constants(nest: Function, is_for_cpu: bool) -> tuple[Function, list[Array]]:
     """Return what is left to do in each call, and the arrays of its constants."""
@@ -28,14 +31,17 @@ def with_constants(nest: Function, is_for_cpu: bool) -> tuple[Function, list[Arr
     sizes = {x.buffer: simplify(x.size) for x in statements(nest.body) if isinstance(x, Allocate)}
     counts = {x: n.value for x, n in sizes.items() if isinstance(n, Const) and writers[x] == 1}
     early: list[Stmt] = []
-    late: list[Stmt] = []
+    origins = {buffer: {buffer} for buffer in arrays}
+    results_of: dict[Stmt, list[Buffer]] = {}
     results: dict[object, list[Array]] = {}
     for stmt in statements(nest.body):
         buffers = free_buffers(stmt)
         others = [buffer for buffer in buffers if buffer not in arrays]
         if not (is_for_cpu and set(others) <= counts.keys() and _only_writes(stmt, set(others))):
-            late.append(stmt)
             continue
+        results_of[stmt] = others
+        read = {y for x in buffers for y in origins.get(x, ())}
+        origins |= dict.fromkeys(others, read)
         # Layers that share their weights share the packed ones too.
         sources = (id(arrays[x]) if x in arrays else None for x in buffers)
         key = fingerprint([stmt], follows_tensors=False), *sources
@@ -45,10 +51,32 @@ def with_constants(nest: Function, is_for_cpu: bool) -> tuple[Function, list[Arr
         arrays.update(zip(others, results[key], strict=True))
     if early:
         _run(_part(nest, early, arrays, params=(), requirements=(), in_place=frozenset()), arrays)
+    expansions = {
+        buffer
+        for buffer, read in origins.items()
+        if arrays[buffer].nbytes
+        > max(_MOST_GROWTH * sum(arrays[x].nbytes for x in read), _SMALL_BYTES)
+    }
+    late = _left_for_calls(nest, results_of, expansions)
+    for buffer in (x for stmt in late for x in results_of.get(stmt, ())):
+        del arrays[buffer]
     rest = _part(nest, late, arrays)
     owners = {id(arrays[buffer]): buffer for buffer in rest.constants}
     aligned = {key: _aligned(arrays[buffer], buffer) for key, buffer in owners.items()}
     return rest, [aligned[id(arrays[buffer])] for buffer in rest.constants]
+
+
+def _left_for_calls(
+    nest: Function, results_of: dict[Stmt, list[Buffer]], expansions: set[Buffer]
+) -> list[Stmt]:
+    """An expansion that a call reads is computed by the call, so that the model stays small."""
+    late: list[Stmt] = []
+    needed: set[Buffer] = set()
+    for stmt in reversed(statements(nest.body)):
+        if stmt not in results_of or any(x in needed and x in expansions for x in results_of[stmt]):
+            late.append(stmt)
+            needed.update(() if isinstance(stmt, Allocate | Free) else free_buffers(stmt))
+    return late[::-1]
 
 
 def _only_writes(stmt: Stmt, buffers: set[Buffer]) -> bool:

@@ -267,3 +267,14 @@ def test_a_table_of_zeros_is_not_kept_as_a_constant():
     [got] = call(tecc.Module(image), {rows: numbers(2, 64), at: np.int32([7, 7])}, [table])
     assert_same(got[7], numbers(2, 64).sum(0))
     assert not got[8:].any()
+
+
+@pytest.mark.parametrize("is_read_whole", [True, False])
+def test_a_large_expansion_of_small_constants_is_not_kept(is_read_whole):
+    table = ops.softmax(weights(1200, 1) * weights(1, 1100), 1)
+    inputs = {like(x := numbers(9, 1200), "x"): x}
+    y = ops.matmul(*inputs, table if is_read_whole else ops.matmul(table, weights(1100, 3)))
+    [variant] = check(inputs, [y])._image.variants
+    assert sum(x.nbytes for x in variant.constants) < 100_000
+    # What is small again is still computed ahead of time, so that a call needs only that.
+    assert is_read_whole or len(variant.constants) == 1
