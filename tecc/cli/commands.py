@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Final
 
 from tecc.cli.sources import load_file, schedule_from
-from tecc.driver.build import build, build_image
+from tecc.driver.build import build, image_of_lowered
 from tecc.driver.lower import LoweredFunction, lower
 from tecc.driver.module import Module, best_variant
 from tecc.driver.targets import target_info
@@ -42,7 +42,7 @@ def show(options: Namespace) -> str:
         functions, target = _lower(options, target)
         if options.emit == "ir":
             return "\n\n".join(map(repr, functions))
-        module = Module(build_image(functions, target=target))
+        module = Module(image_of_lowered(functions, target))
     if options.emit == "opencl":
         return module.imported_modules[0].get_source()
     return module.get_source("asm" if options.emit == "asm" else "")
@@ -54,7 +54,7 @@ def compile_(options: Namespace) -> str:
         _models().export(options)
     else:
         functions, target = _lower(options, options.target)
-        export_library(build_image(functions, target=target), options.output, options.cc)
+        export_library(image_of_lowered(functions, target), options.output, options.cc)
     output = Path(options.output)
     header = "" if output.suffix == ".tecc" else f" and {output.with_suffix('.h')}"
     return f"wrote {output}{header}"

@@ -44,38 +44,40 @@ def build(
     `target` is "llvm" (this CPU, the default) or "opencl", whose host program runs on the stack VM.
     With `checks=False`, indices that depend on data are trusted to be in range.
     """
-    image = build_image(inputs, args, target, target_host, name, binds, checks)
-    if isinstance(inputs, Schedule):
-        known = [design_of(inputs, args, name, binds, checks)]
-    else:
+    target = "llvm" if target is None else target
+    _check_host(variants_of(target)[0], target_host)
+    if isinstance(inputs, LoweredFunction | list | tuple):
         lowered = _lowered(inputs, args)
+        image = image_of_lowered(lowered, target)
         known = [each._design for each in lowered if each._design]
         if len(known) < len(lowered):
             return Module(image)
-    return Module(image, Recipe(target or "llvm", lambda single: known))
+    else:
+        image = build_image(inputs, args, name, binds, checks, target)
+        known = [design_of(inputs, args, name, binds, checks)]
+    return Module(image, Recipe(target, lambda single: known))
 
 
 def build_image(
-    inputs: Any,
-    args: Any = None,
-    target: str | None = None,
-    target_host: str | None = None,
-    name: str = "default_function",
+    schedule: Schedule,
+    args: Any,
+    name: str,
     binds: Any = None,
     checks: bool = True,
+    target: str = "llvm",
 ) -> Image:
-    machines = variants_of("llvm" if target is None else target)
-    _check_host(machines[0], target_host)
-    if isinstance(inputs, LoweredFunction | list | tuple):
-        lowered = _lowered(inputs, args)
-        _check_outputs([each._nest for each in lowered])
-        imports = [text for each in lowered for text in each._imports]
-        images = [_compiled([x._for(cpu) for x in lowered], cpu, (), imports) for cpu in machines]
-    else:
-        nest = first_nest(inputs, args, name, binds, checks)
-        _check_outputs([nest])
-        images = [image_of(nest, machine, (), llvm_imports(inputs)) for machine in machines]
-    return joined(images)
+    """Compile a schedule for each machine of a target, and load none of it."""
+    nest = first_nest(schedule, args, name, binds, checks)
+    _check_outputs([nest])
+    return joined([image_of(nest, x, (), llvm_imports(schedule)) for x in variants_of(target)])
+
+
+def image_of_lowered(functions: Sequence[LoweredFunction], target: str) -> Image:
+    """The same for results of `lower`."""
+    _check_outputs([each._nest for each in functions])
+    imports = [text for each in functions for text in each._imports]
+    machines = variants_of(target)
+    return joined([_compiled([f._for(x) for f in functions], x, (), imports) for x in machines])
 
 
 def image_of(
