@@ -15,12 +15,12 @@ import struct
 from collections.abc import Sequence
 from enum import StrEnum
 from functools import lru_cache
-from typing import Any, ClassVar, Final, NamedTuple, Self, dataclass_transform
+from typing import Any, ClassVar, Final, NamedTuple, NoReturn, Self, dataclass_transform
 from weakref import WeakValueDictionary
 
 import numpy as np
 
-from tecc.errors import InternalError, Origin
+from tecc.errors import NOWHERE, ExpressionError, InternalError, Origin
 from tecc.ir.dtypes import BOOL, FLOAT64, HANDLE, INDEX, DType
 from tecc.ir.operators import COMPARISONS, Op, apply_cast
 
@@ -126,6 +126,14 @@ class Expr:
 
     def __setattr__(self, name: str, value: object) -> None:
         raise InternalError("expressions are immutable")
+
+    def __reduce__(self) -> NoReturn:
+        """A copy would not be interned. tecc's own picklers make each node by its constructor."""
+        raise ExpressionError(
+            "tensors, expressions and schedules cannot be pickled or deep-copied",
+            "pickle the built module, or make them again; s.as_python() gives a schedule as code",
+            NOWHERE,  # The nearest frame outside tecc may be that of the module `copy`.
+        )
 
     def __add__(self, other: Operand) -> Expr:
         return binary(Op.ADD, self, other)

@@ -1,5 +1,8 @@
 """The primitives that change loops and add stages."""
 
+import copy
+import pickle
+
 import pytest
 
 import tecc
@@ -148,3 +151,10 @@ def test_a_layout_may_name_its_last_indices_after_a_star():
     axes = s[T].transform_layout(lambda *outer, last: [last // 4, *outer, last % 4])
     assert [axis.dom.extent.value for axis in axes] == [3, 7, 4]
     assert "lambda i0, i1: [i1 // 4, i0, i1 % 4]" in s.as_python()
+
+
+@pytest.mark.parametrize("duplicate", [pickle.dumps, copy.deepcopy])
+def test_schedules_and_tensors_are_not_pickled(duplicate):
+    for value in tecc.create_schedule(C.op), C, k + 1:
+        with pytest.raises(tecc.ExpressionError, match=r"(?s)cannot be pickled.*as_python"):
+            duplicate(value)
