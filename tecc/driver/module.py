@@ -95,8 +95,10 @@ class Module:
     def get_source(self, fmt: str = "") -> str:
         """Return LLVM IR or "asm" for a CPU, bytecode for the stack VM, and C for OpenCL."""
         if fmt not in self._sources:
-            formats = ", ".join(map(repr, self._sources))
-            raise ArgumentError(f"this module has no {fmt!r} form", f"use one of {formats}")
+            remedy = f"use one of {', '.join(map(repr, self._sources))}"
+            if self.imported_modules:
+                remedy = "leave the form out; the OpenCL C is .imported_modules[0].get_source()"
+            raise ArgumentError(f"this module has no {fmt!r} form", remedy)
         return self._sources[fmt]()
 
     def export_library(self, file_name: str | os.PathLike[str], *, cc: str | None = None) -> None:

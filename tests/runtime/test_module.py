@@ -25,6 +25,8 @@ def test_functions_are_found_by_name(target):
 def test_an_unknown_form_of_source():
     with refused(tecc.ArgumentError, "no 'ptx' form", "'asm'"):
         counter("llvm")[0].get_source("ptx")
+    with refused(tecc.ArgumentError, "no 'cl' form", "imported_modules[0].get_source()"):
+        counter("opencl")[0].get_source("cl")
 
 
 def test_the_module_of_kernels_cannot_be_called():
