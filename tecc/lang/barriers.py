@@ -43,7 +43,7 @@ class Phases:
     def __init__(self, body: Stmt) -> None:
         self._turned: dict[frozenset[Stmt], frozenset[For]] = {}
         loops = [x for x in walk(body) if isinstance(x, For) and x.kind in _IN_ORDER]
-        self._waiting = frozenset(filter(_waits, loops))
+        self._waiting = frozenset(filter(has_barrier, loops))
         self._run(body, {})
 
     def loops_in_step(self, a: Stmt, b: Stmt) -> frozenset[For] | None:
@@ -66,7 +66,7 @@ class Phases:
             pair = frozenset((earlier, stmt))
             self._turned[pair] = self._turned.get(pair, turned) | turned
         if isinstance(stmt, If):
-            if _waits(stmt):
+            if has_barrier(stmt):
                 return _merged(*(self._run(side, before) for side in children(stmt)))
             return self._run(stmt.otherwise, self._run(stmt.then, before))  # Threads may differ.
         if not isinstance(stmt, For | While):
@@ -81,7 +81,7 @@ class Phases:
         return _merged(once, twice, {} if runs else before)
 
 
-def _waits(stmt: Stmt) -> bool:
+def has_barrier(stmt: Stmt) -> bool:
     return any(isinstance(inner, Barrier) for inner in walk(stmt))
 
 

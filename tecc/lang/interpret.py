@@ -16,6 +16,7 @@ from tecc.ir.operators import Array
 from tecc.ir.printer import show
 from tecc.ir.stmt import THREADS, Allocate, Barrier, Block, Evaluate, For, If, Stmt, Store, While
 from tecc.ir.walk import walk
+from tecc.lang.barriers import has_barrier
 from tecc.runtime.callbacks import Callbacks
 
 Values = Callable[[Sequence[Expr], dict[Expr, Array]], list[Array]]
@@ -41,7 +42,7 @@ class Interpreter:
             case Block(stmts):
                 for inner in stmts:
                     yield from self.steps(inner)
-            case For(kind=kind) if kind in THREADS and _has_barrier(stmt):
+            case For(kind=kind) if kind in THREADS and has_barrier(stmt):
                 self.run_group(stmt)
             case For(var, start, stop, body):
                 for position in range(self.value(start), self.value(stop)):
@@ -86,10 +87,6 @@ class Interpreter:
             self.arrays.update(own)
             if next(steps, "done") is None:
                 threads.append((steps, {x: self.arrays[x] for x in private if x in self.arrays}))
-
-
-def _has_barrier(stmt: Stmt) -> bool:
-    return any(isinstance(inner, Barrier) for inner in walk(stmt))
 
 
 def indexable(array: Array, count: int) -> Array:

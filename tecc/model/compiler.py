@@ -27,7 +27,7 @@ Progress = Callable[[str, float], None]
 """Takes the step that is starting, and the share of the work that is done."""
 
 
-def _quiet(step: str, share: float) -> None:
+def quiet(step: str, share: float) -> None:
     pass
 
 
@@ -37,7 +37,7 @@ def compile_graph(
     name: str = "model",
     *,
     exact: bool = False,
-    progress: Progress = _quiet,
+    progress: Progress = quiet,
 ) -> Image:
     """With `exact`, leave out the rewrites that change rounding."""
     progress("Simplifying", 0)
@@ -77,7 +77,7 @@ def compile_tensors(
     target: str,
     name: str,
     binds: Any,
-    progress: Progress = _quiet,
+    progress: Progress = quiet,
 ) -> Image:
     """Each variant gets a schedule of its own."""
     for update, state in states_of(producers_first(x.op for x in outputs)).items():

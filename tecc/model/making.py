@@ -15,7 +15,7 @@ from tecc.driver.recipe import Recipe
 from tecc.driver.targets import variants_of
 from tecc.export.container import decode, encode
 from tecc.export.storage import Pieces, digest, padding
-from tecc.model.compiler import Progress, compile_graph
+from tecc.model.compiler import Progress, compile_graph, quiet
 from tecc.model.graph import Graph
 from tecc.model.interface import Interface, interface_of, labelled
 from tecc.model.model import Model
@@ -25,15 +25,11 @@ from tecc.runtime.image import Image
 _SIZE: Final = struct.Struct("<Q")
 
 
-def _quiet(step: str, share: float) -> None:
-    pass
-
-
 class Options(NamedTuple):
     target: str = "llvm"
     name: str = "model"
     exact: bool = False
-    progress: Progress = _quiet
+    progress: Progress = quiet
 
 
 class Compiled(NamedTuple):
