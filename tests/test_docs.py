@@ -31,7 +31,8 @@ def anchors(page):
 @pytest.mark.parametrize(
     "page", [page for page, text in PAGES.items() if "```python" in text], ids=name_with_target
 )
-def test_examples_run_and_print_what_the_page_shows(page, capsys):
+def test_examples_run_and_print_what_the_page_shows(page, capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     text, namespace = PAGES[page], {}
     examples = list(EXAMPLE.finditer(text))
     assert len(examples) == text.count("```python")

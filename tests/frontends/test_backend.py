@@ -11,8 +11,9 @@ import pytest
 import tecc
 from tecc.frontends.onnx import backend
 from tecc.frontends.onnx.converters import CONVERTERS, NEWEST_OPSET
-from tests.frontends.node_cases import all_cases, outcome
+from tests.frontends.node_cases import all_cases, main, outcome
 from tests.frontends.written import noise, parse
+from tests.support import ROOT
 
 
 def of_one_node():
@@ -104,3 +105,11 @@ def test_each_converter_takes_each_version_of_its_operator():
         *("value_string", "value_strings", "softmax_precision"),
         *("clip", "activation_alpha", "activation_beta"),
     }
+
+
+def test_the_command_in_the_manual(capsys, monkeypatch):
+    page = (ROOT / "docs" / "onnx.md").read_text(encoding="utf-8")
+    [options] = re.findall(rf"^python -m {main.__module__} (.*)", page, re.M)
+    monkeypatch.setattr("sys.argv", ["node_cases", *options.split(), "-k", "relu$"])
+    assert not main()
+    assert re.search(r"^[1-9]\d* passed", capsys.readouterr().out, re.M)
