@@ -32,6 +32,12 @@ def run(*command, **options):
     return result.stdout
 
 
+def files_in(package):
+    return {
+        x.relative_to(package) for x in package.rglob("[!.]*.*") if "__pycache__" not in x.parts
+    }
+
+
 def wheel(folder):
     # By default the wheel is made from a source archive, which checks that too.
     run(sys.executable, "-m", "build", "--no-isolation", "--outdir", folder, ROOT)
@@ -55,14 +61,13 @@ def test_installed_copy_runs_outside_the_checkout(source, tmp_path):
     site = tmp_path / "site"
     install = [sys.executable, "-m", "pip", "install", "--target", site]
     run(*install, "--no-index", "--no-deps", "--no-build-isolation", source(tmp_path / "source"))
-    assert (site / "tecc" / "py.typed").exists()
+    assert files_in(site / "tecc") == files_in(ROOT / "tecc")
     assert {path.name for path in site.iterdir() if path.suffix != ".dist-info"} == {"bin", "tecc"}
 
     outside = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site)}}
     location = run(sys.executable, "-c", THREADED_KERNEL, **outside)
     assert Path(location.strip()).is_relative_to(site)
     assert run(site / "bin" / "tecc", "--version", **outside).startswith("tecc ")
-    assert (site / "tecc" / "runtime" / "c" / "vm.c").exists()
     [installed] = metadata.distributions(path=[str(site)])
     assert callable(installed.entry_points.select(group="torch_dynamo_backends")["tecc"].load())
     example = shutil.copy(ROOT / "examples" / "vector_add.py", tmp_path)
