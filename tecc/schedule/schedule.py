@@ -44,6 +44,9 @@ class Schedule:
             for tensor in scan.input_tensors:
                 self[tensor].is_scan_part = True
 
+    def __repr__(self) -> str:
+        return f"Schedule(outputs={[op.name for op in self.outputs]}, steps={len(self._steps)})"
+
     @property
     def steps(self) -> tuple[Step, ...]:
         """The primitives that were applied, in order."""

@@ -158,3 +158,9 @@ def test_schedules_and_tensors_are_not_pickled(duplicate):
     for value in tecc.create_schedule(C.op), C, k + 1:
         with pytest.raises(tecc.ExpressionError, match=r"(?s)cannot be pickled.*as_python"):
             duplicate(value)
+
+
+def test_a_schedule_shows_its_outputs():
+    s = tecc.create_schedule(C.op)
+    s[T].compute_inline()
+    assert repr(s) == "Schedule(outputs=['C'], steps=1)"
