@@ -1,4 +1,4 @@
-"""tecc, a tensor expression compiler. This module lists the whole public API."""
+"""tecc, a tensor expression compiler. docs/internals.md says what is public."""
 
 import importlib
 import typing

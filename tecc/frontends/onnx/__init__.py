@@ -9,6 +9,8 @@ from typing import Any
 from tecc.errors import UnsupportedError
 from tecc.model.graph import Graph
 
+__all__ = ["backend", "import_model"]
+
 
 def import_model(
     path_or_proto: Any,
