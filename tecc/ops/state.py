@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import wraps
 from itertools import zip_longest
 from typing import Any, Final
 
@@ -41,8 +42,9 @@ def update(state: Tensor, values: Tensor, at: Any) -> Tensor:
     block = as_tensor(values)
     problem = f"the values are {block.dtype}, and the state is {state.dtype}"
     require(block.dtype == state.dtype, problem, "convert them with .astype")
+    place = _placing(at)
     # Declared as a compute, the places get its checks and its errors.
-    places = compute(block.shape, _placing(at, block), "update.at")
+    places = compute(block.shape, place, "update.at")
     place_op = (places[0] if isinstance(places, tuple) else places).op
     problem = (
         f"the values are placed by {place_op.num_outputs} indices, in a state of {state.shape}"
@@ -55,11 +57,9 @@ def update(state: Tensor, values: Tensor, at: Any) -> Tensor:
         with ExitStack() as loops:
             index = [
                 0 if kind is None else loops.enter_context(builder.for_range(0, n, "i", kind))
-                for n, kind in zip(
-                    block.shape, _loop_kinds(place_op, _placing(at, block)), strict=True
-                )
+                for n, kind in zip(block.shape, _loop_kinds(place_op, place), strict=True)
             ]
-            rest[-1][_placing(at, block)(*index)] = source[tuple(index)]
+            rest[-1][place(*index)] = source[tuple(index)]
 
     name, dtypes = f"{state.name}.update", [state.buffer.dtype]
     (result,) = written(name, shape_of(state), dtypes, [state, *sources], write)
@@ -67,16 +67,23 @@ def update(state: Tensor, values: Tensor, at: Any) -> Tensor:
     return result
 
 
-def _placing(at: Any, block: Tensor) -> Callable[..., Any]:
-    starts = list(at) if isinstance(at, tuple | list) else [at]
+def _placing(at: Any) -> Callable[..., Any]:
+    if callable(at) and not isinstance(at, Tensor):
+        return wraps(at)(lambda *index: _as_tuple(at(*index)))
+    starts = list(map(_start, _as_tuple(at)))
+    return lambda *index: tuple(i + x for i, x in zip_longest(index, starts, fillvalue=0))
 
-    def place(*index: Any) -> tuple[Any, ...]:
-        if callable(at) and not isinstance(at, Tensor):
-            found = at(*index)
-            return tuple(found) if isinstance(found, tuple | list) else (found,)
-        return tuple(i + start for i, start in zip_longest(index, starts, fillvalue=0))
 
-    return place
+def _as_tuple(index: Any) -> tuple[Any, ...]:
+    return tuple(index) if isinstance(index, tuple | list) else (index,)
+
+
+def _start(start: Any) -> Any:
+    if not isinstance(start, Tensor):
+        return start
+    remedy = "pass one element, or a function such as lambda i: places[i]"
+    require(start.ndim == 0, f"the start is a tensor of shape {start.shape}", remedy)
+    return start[()]
 
 
 def _loop_kinds(places: ComputeOp, place: Callable[..., Any]) -> list[str | None]:
@@ -86,7 +93,8 @@ def _loop_kinds(places: ComputeOp, place: Callable[..., Any]) -> list[str | None
 
     def is_spread(axis: Var, index: Poly) -> bool:
         line = index.linear_in(axis)
-        return bool(line and line[0].constant and not line[1].uses(axes))
+        # To the proof that iterations are independent, two reads of a start may differ.
+        return bool(line and line[0].constant and not (line[1].uses(axes) or line[1].expr().reads))
 
     count = simplify(product(places.output(0).buffer.shape))
     is_large = not isinstance(count, Const) or count.value > _FEW

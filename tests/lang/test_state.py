@@ -60,6 +60,22 @@ def test_a_place_from_data_is_checked_where_it_runs_and_the_later_value_wins(tar
     assert array.tolist() == [2, 7, 3, 0]
 
 
+@pytest.mark.parametrize("shape", [(2,), (2, 3000)])
+def test_the_position_may_be_state_too(target, shape):
+    state, values = tecc.placeholder((5, *shape[1:])), tecc.placeholder(shape)
+    position = tecc.placeholder((1,), "int32")
+    outputs = [ops.update(state, values, position[0]), ops.update(position, position + 2, 0)]
+    run = built(outputs, [state, values, position], target)
+    array, count, rows = np.zeros(state.shape, "float32"), i32([1]), numbers(*shape)
+    run(array, rows, count)
+    run(array, -rows, count)
+    assert array.tolist() == [(0 * rows[0]).tolist(), *rows.tolist(), *(-rows).tolist()]
+    assert count.tolist() == [5]
+    start = tecc.placeholder((), "int32")
+    given = {state: array, values: rows, start: i32(3)}
+    assert (tecc.evaluate(ops.update(state, values, start), given)[3:] == rows).all()
+
+
 def test_the_old_values_are_read_before_they_are_replaced(target):
     state = tecc.placeholder((40,), name="state")
     old = state + 1
@@ -116,6 +132,10 @@ def test_refusals():
         ops.update(state, values.astype("int32"), 0)
     with refused(tecc.ExpressionError, "placed by 3 indices"):
         ops.update(state, values, (0, 0, 0))
+    with refused(tecc.ExpressionError, "has 2 dimensions, but the function takes (i)"):
+        ops.update(state, values, lambda i: (i, 0))
+    with refused(tecc.ExpressionError, "the start is a tensor of shape (2,)"):
+        ops.update(state, values, tecc.placeholder((2,), "int32"))
     with refused(tecc.ExpressionError, "reads the state that it writes"):
         ops.update(state, state, lambda i, j: (3 - i, j))
     with refused(tecc.BoundsError, "is outside the shape (4, 3)"):
