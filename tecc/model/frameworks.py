@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, Final, Protocol
 
@@ -37,6 +38,14 @@ class Framework(Protocol):
 
 LOADERS: Final[dict[str, Callable[[], Framework]]] = {}
 """By the name of the package that defines the type of the tensors."""
+TRACERS: Final[set[str]] = set()
+"""The modules in those packages that compile Python as it runs."""
+
+
+def load_adapters() -> None:
+    """Load the adapter of each library that may be tracing the caller."""
+    for tracer in TRACERS & sys.modules.keys():
+        LOADERS[tracer.partition(".")[0]]()
 
 
 def framework_of(leaf: Any) -> Framework | None:

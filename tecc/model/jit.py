@@ -25,7 +25,7 @@ from tecc.ir.names import Names
 from tecc.lang.functions import Variable
 from tecc.model.arguments import Arguments, Form, is_array, is_scalar
 from tecc.model.dynamic import Dynamic
-from tecc.model.frameworks import Framework, Recorded, framework_of
+from tecc.model.frameworks import Framework, Recorded, framework_of, load_adapters
 from tecc.model.program import Program, cached_runtime, compile_trace, inputs_of
 from tecc.model.trace import IS_TRACING, Trace
 from tecc.model.trees import flatten
@@ -93,7 +93,7 @@ class Jit:
         self._symbols = symbols or {}
         self._recorded: dict[Hashable, tuple[Trace, Recorded]] = {}
         self._dispatcher: Dispatcher | None = None
-        self.__call__: Callable[..., Any] = self._call
+        self.__call__: Callable[..., Any] = self._first_call
         with llvm.lock:
             _ALL.add(self)
 
@@ -157,6 +157,11 @@ class Jit:
             raise ArgumentError(problem, "copy it with .numpy(), or leave target= out")
         return self._target or "opencl"
 
+    def _first_call(self, /, *args: Any, **kwargs: Any) -> Any:
+        """A library may compile the Python that it calls. Its adapter keeps that out of tecc."""
+        load_adapters()
+        return self._call(*args, **kwargs)
+
     def _call(self, /, *args: Any, **kwargs: Any) -> Any:
         """The general path."""
         arguments = Arguments(self._bind(args, kwargs))
@@ -208,9 +213,8 @@ class Jit:
             trace, run = self._recorded[kind]
         finish = trace.result if trace.tree else itemgetter(0)
         if key and (numbers := self._places(key, items)):
-            self._shortcuts().add_detour(
-                key, items, lambda *x: finish(run(*[x[n] for n in numbers]))
-            )
+            detour = functools.partial(_detour, finish, run, numbers)
+            self._shortcuts().add_detour(key, items, detour)
         return finish(run(*filter(_is_input, arguments.leaves)))
 
     def _program(self, arguments: Arguments, forms: tuple[Form, ...], target: str) -> Program:
@@ -294,6 +298,14 @@ class Jit:
             result if trace.tree else ONLY_OUTPUT,
             guest,
         )
+
+
+def _detour(finish: Callable[[Any], Any], run: Recorded, numbers: list[int], *items: Any) -> Any:
+    return finish(run(*[items[n] for n in numbers]))
+
+
+ENTRIES: Final = load_adapters, Jit._call, _detour, Trace.result
+"""The functions by which a call, be it native so far, goes on in Python."""
 
 
 def _on_tuning_results() -> None:

@@ -186,3 +186,33 @@ def test_opencl():
 def test_torch_is_not_imported():
     script = "import sys, numpy, tecc; tecc.jit(abs)(numpy.ones(1)); print('torch' in sys.modules)"
     assert python(script) == "False"
+
+
+UNDER_DYNAMO = """
+import tecc
+
+both = tecc.jit(lambda x, y: {"product": x * y})
+import torch
+
+
+def step(x):
+    loss = both(x.sin(), y=x)["product"].cos().sum()
+    if x.requires_grad:
+        loss.backward()
+    return loss
+
+
+# It is a new process, so that the very first call is under Dynamo. The later ones take shortcuts.
+compiled = torch.compile(step, backend="eager")
+for wanted in (False, False, True, True):
+    x, y = torch.arange(3.0, requires_grad=wanted), torch.arange(3.0, requires_grad=True)
+    loss, expected = compiled(x), (y.sin() * y).cos().sum()
+    expected.backward()
+    torch.testing.assert_close((loss, x.grad), (expected, y.grad if wanted else None))
+names = {x.co_name for x in torch._dynamo.utils.get_compilation_metrics()}
+assert "step" in names and all("step" in x or "_first_call" in x for x in names), names
+"""
+
+
+def test_a_call_in_code_under_torch_compile():
+    python(UNDER_DYNAMO)

@@ -7,13 +7,15 @@ from functools import partial
 from typing import Any, Final
 
 import torch
+from torch._C._dynamo import eval_frame
 from torch.autograd import forward_ad
 
 from tecc.errors import ArgumentError
-from tecc.frontends.torch.autograd import record
+from tecc.frontends.torch.autograd import TeccJit, record
 from tecc.frontends.torch.threads import pytorch_threads
 from tecc.model.backward import Part
 from tecc.model.frameworks import Framework, Recorded
+from tecc.model.jit import ENTRIES
 from tecc.runtime.ndarray import NDArray
 from tecc.runtime.pool import OpenMPTeam
 
@@ -57,3 +59,11 @@ class _PyTorch:
 
 
 PYTORCH: Final[Framework] = _PyTorch()
+
+# Under `torch.compile`, Dynamo would trace tecc's own Python. `torch.compiler.disable` stops that
+# too, but is slow to import, and adds a frame to each call.
+# A program that gives tecc only NumPy's arrays must not fail for having an older PyTorch.
+if hasattr(eval_frame, "set_code_exec_strategy"):
+    _skip = eval_frame._FrameExecStrategy(*[eval_frame._FrameAction.SKIP] * 2)
+    for _entry in (*ENTRIES, _PyTorch.state, TeccJit.backward):
+        eval_frame.set_code_exec_strategy(_entry.__code__, _skip)
