@@ -78,7 +78,7 @@ static void tecc_release(void *owned) { free(owned); }
 #endif
 
 ${name} *${name}_create(int64_t context) {
-  ${name} *handle = NULL;
+  struct ${name} *handle = NULL; /* The name may be "context". */
   if (context < 0 || context > LONGEST_CONTEXT) {
     (void)FAIL("${name}_create: the context cannot be %" PRId64 "; use 0 to %d", context, LONGEST_CONTEXT);
   } else if (!(handle = calloc(1, sizeof *handle))) {

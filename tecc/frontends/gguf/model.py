@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import os
+import re
 import threading
-from typing import Any, Final
+from typing import Any, Final, NoReturn
 
 import numpy as np
 
 from tecc.driver.module import Module
 from tecc.driver.targets import target_info
-from tecc.errors import ArgumentError
+from tecc.errors import ArgumentError, UnsupportedError
 from tecc.export import files
 from tecc.frontends.gguf.checkpoint import Checkpoint
 from tecc.frontends.gguf.compiler import compile_plan
@@ -54,10 +55,10 @@ class LanguageModel:
             raise ArgumentError(
                 f"the context cannot be {context!r}", f"use 1 to {_LONGEST_CONTEXT}"
             )
-        self.context = int(context)
-        """The most tokens that it can hold."""
-        self.position = 0
-        """The number of tokens that it holds."""
+        if not (isinstance(name, str) and re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,79}", name)):
+            remedy = "use a letter, and then up to 79 ASCII letters, digits and underscores"
+            raise ArgumentError(f"{name!r} cannot name a model", remedy)
+        self._context, self._position = int(context), 0
         self.vocabulary_size = checkpoint.config.vocabulary
         self.end_token = checkpoint.end_token
         """The token that ends a text, if the file names one."""
@@ -78,6 +79,29 @@ class LanguageModel:
     def __repr__(self) -> str:
         return f"LanguageModel(position={self.position}, context={self.context})"
 
+    def __reduce__(self) -> NoReturn:
+        """A shallow copy would write over the keys and values of this one."""
+        problem = "a language model cannot be copied or pickled"
+        raise UnsupportedError(problem, "load its file again; the code comes from the disk cache")
+
+    @property
+    def context(self) -> int:
+        """The most tokens that it can hold."""
+        return self._context
+
+    @property
+    def position(self) -> int:
+        """The number of tokens that it holds. Setting a lower one drops the last tokens."""
+        return self._position
+
+    @position.setter
+    def position(self, count: int) -> None:
+        with self._lock:
+            if not (isinstance(count, int | np.integer) and 0 <= count <= self._position):
+                problem = f"the position cannot go from {self._position} to {count!r}"
+                raise ArgumentError(problem, "go back to 0 or more, or go on with forward()")
+            self._position = int(count)
+
     def forward(self, tokens: Any) -> Array:
         """Append tokens to the context, and return the float32 logits of the one to follow them."""
         checked = self._checked(tokens)
@@ -93,13 +117,12 @@ class LanguageModel:
                 calls = self._one_token if len(part) == 1 else self._pass(len(part))
                 calls.run(part, self.position + first, first + len(part) == len(checked))
             logits = self._lasting["logits"].numpy()
-            self.position += len(checked)
+            self._position += len(checked)
         return logits
 
     def reset(self) -> None:
         """Empty the context."""
-        with self._lock:
-            self.position = 0
+        self.position = 0
 
     def export_library(self, file_name: str | os.PathLike[str], *, cc: str | None = None) -> None:
         """Write a `.so`, `.a` or `.o` with the weights, and a C header for its handle."""

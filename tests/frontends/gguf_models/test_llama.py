@@ -1,4 +1,6 @@
+import copy
 import os
+import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -61,6 +63,25 @@ def test_bad_tokens_and_a_full_context_change_nothing(plain):
         with refused(tecc.ArgumentError, phrase):
             model.forward(tokens)
     np.testing.assert_allclose(model.forward(TOKENS[398:]), synthetic.logits(TOKENS)[-1], 0, 1e-4)
+
+
+def test_the_position_goes_only_back_and_no_copy_shares_the_context(plain):
+    synthetic, model, folder = plain
+    model.reset()
+    model.forward([*TOKENS[:60], *[9] * 10])
+    model.position = 60
+    for position in (61, -1, 2.0):
+        with refused(tecc.ArgumentError, f"cannot go from 60 to {position}"):
+            model.position = position
+    np.testing.assert_allclose(
+        model.forward(TOKENS[60]), synthetic.logits(TOKENS[:61])[-1], 0, 1e-4
+    )
+    for duplicate in (copy.copy, copy.deepcopy, pickle.dumps):
+        with pytest.raises(tecc.UnsupportedError, match="cannot be copied or pickled"):
+            duplicate(model)
+    for name in (None, "", "my-model"):
+        with refused(tecc.ArgumentError, f"{name!r} cannot name a model"):
+            load(folder / "plain.gguf", name=name)
 
 
 def test_threads_take_turns(plain):
