@@ -9,6 +9,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch.autograd import forward_ad, gradcheck, gradgradcheck
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 
 import tecc
@@ -216,3 +217,11 @@ assert "step" in names and all("step" in x or "_first_call" in x for x in names)
 
 def test_a_call_in_code_under_torch_compile():
     python(UNDER_DYNAMO)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
+def test_a_trace_that_would_miss_the_call_is_refused():
+    double(BASE)  # The call now has a shortcut.
+    for trace in (torch.jit.trace, lambda function, x: make_fx(function)(x)):
+        with pytest.raises(tecc.ArgumentError, match="would take its result for a constant"):
+            trace(lambda x: double(x) + 1, BASE)

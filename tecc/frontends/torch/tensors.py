@@ -19,6 +19,14 @@ from tecc.model.jit import ENTRIES
 from tecc.runtime.ndarray import NDArray
 from tecc.runtime.pool import OpenMPTeam
 
+_is_tracing, _modes = torch._C._is_tracing, torch._C._len_torch_dispatch_stack
+
+
+def _is_traced() -> bool:
+    """Whether `torch.jit.trace`, `torch.export` or `make_fx` is recording PyTorch's operators."""
+    proxies = _modes() and torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY)
+    return bool(_is_tracing() or proxies)
+
 
 class _PyTorch:
     def shared(self, name: str, tensor: Any) -> Any:
@@ -28,6 +36,11 @@ class _PyTorch:
         if forward_ad.unpack_dual(tensor).tangent is not None:
             problem = f"'{name}' has a tangent, but only reverse-mode gradients are derived"
             raise ArgumentError(problem, "use torch.autograd.grad or .backward()")
+        if _is_traced():
+            problem = "PyTorch is tracing this call, and would take its result for a constant"
+            raise ArgumentError(
+                problem, "use torch.compile, or call the function outside the trace"
+            )
         # A tensor may stand for zeros or for a negation, and leave that out of its memory.
         return tensor.detach().clone() if tensor._is_zerotensor() else tensor.detach().resolve_neg()
 
@@ -36,7 +49,7 @@ class _PyTorch:
 
     @staticmethod
     def state(tensor: Any) -> Any:
-        if tensor.is_neg() or forward_ad._current_level >= 0:
+        if tensor.is_neg() or forward_ad._current_level >= 0 or _is_tracing() or _modes():
             return None
         return tensor.requires_grad and torch.is_grad_enabled()
 
