@@ -14,13 +14,14 @@ def snapshot(schedule: Schedule) -> Schedule:
     """Operations, axes and relations never change, so they are shared."""
     result = copy(schedule)
     new: dict[Any, Any] = {stage: object.__new__(type(stage)) for stage in schedule.stages}
-    new[schedule] = result
 
     def moved(value: Any) -> Any:
+        if isinstance(value, Schedule):  # A tuned schedule has the steps of the one that it wraps.
+            return result
         return new[value] if isinstance(value, Stage) else value
 
     result._steps = [
-        Step(new[x.subject], x.primitive, tuple(map(moved, x.args)), named, x.result, x.origin)
+        Step(moved(x.subject), x.primitive, tuple(map(moved, x.args)), named, x.result, x.origin)
         for x in schedule._steps
         for named in [{key: moved(value) for key, value in x.kwargs.items()}]
     ]

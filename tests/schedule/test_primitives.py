@@ -6,6 +6,7 @@ import pickle
 import pytest
 
 import tecc
+from tecc.autoschedule.tuning.report import TunedSchedule
 from tecc.ir.stmt import Allocate
 from tests.support import check, like, lowered, numbers, refused
 
@@ -164,3 +165,10 @@ def test_a_schedule_shows_its_outputs():
     s = tecc.create_schedule(C.op)
     s[T].compute_inline()
     assert repr(s) == "Schedule(outputs=['C'], steps=1)"
+
+
+def test_a_tuned_schedule_with_a_cache_is_built_and_explained():
+    s = tecc.create_schedule(C.op)
+    s.cache_write(C, "global")
+    report = tecc.explain(tecc.build(TunedSchedule(s, None), [A, C]))
+    assert [kernel.name for kernel in report.kernels] == ["T", "C.global", "C"]
