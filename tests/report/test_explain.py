@@ -11,6 +11,7 @@ import onnx
 import pytest
 
 import tecc
+from tecc.autoschedule.tuning.report import TunedSchedule
 from tecc.frontends.onnx import recipe
 from tecc.model import making
 from tecc.report import explain as explaining
@@ -173,6 +174,15 @@ def test_it_is_about_the_schedule_as_it_was_built():
         assert not report._contents.notes
         llvm, assembly = second.codes
         assert llvm.text in module.get_source() and "kernel0" not in llvm.text + assembly.text
+
+
+@pytest.mark.parametrize("kind", ["tuned", "classic"])
+def test_schedules_of_other_kinds(kind):
+    _, args, _ = product()
+    s = (tecc.te if kind == "classic" else tecc).create_schedule(args[-1].op)
+    s[s.cache_write(args[-1], "local")].compute_at(s[args[-1]], s[args[-1]].op.axis[0])
+    s = TunedSchedule(s, None) if kind == "tuned" else s
+    assert "s.cache_write(C, 'local')" in entries(tecc.explain(tecc.build(s, args)))[1].schedule
 
 
 def test_the_memory_plan_is_the_arena():
