@@ -42,6 +42,7 @@ from tecc.runtime.pool import thread_count
 _PEER: Final = "llama.cpp"
 _KINDS: Final = ("F16", "Q8_0", "Q4_0", *["Q4_K_M"] * bool(peers.version(_PEER)))
 _CONTEXT, _STEPS, _WINDOW, _WINDOWS = 2048, 16, 1024, 3
+_UNCACHED: Final = 1 << 29
 _STARTED: Final = """
 import sys, time
 start = time.perf_counter()
@@ -147,10 +148,12 @@ def _speed(name: str, kind: str, start: int, parts: Sequence[int]) -> Workload:
 
 
 def _reading(size: int) -> Contestant:
-    """A token cannot come faster than its weights can be read."""
-    rows = np.ones((size >> 18, 1 << 16), np.float32)
+    """The time to read so many bytes from memory. Weights that partly stay in a cache beat it."""
+    rows = np.ones((max(size, _UNCACHED) >> 18, 1 << 16), np.float32)
     run = partial(tecc.jit(lambda x: tecc.ops.sum(x, axis=1)), rows)
-    return Contestant(run, lambda: np.testing.assert_array_equal(run(), 1 << 16))
+    return Contestant(
+        run, lambda: np.testing.assert_array_equal(run(), 1 << 16), rows.nbytes / size
+    )
 
 
 def _rates(seconds: Seconds) -> str:
