@@ -19,9 +19,9 @@ from tecc.errors import BuildError
 from tecc.ir.operators import Array
 from tecc.ir.stmt import Function, Launch, Stmt
 from tecc.ir.walk import extern_symbols, walk
-from tecc.lowering.host import host_program
+from tecc.lowering.host import Launches, host_program
 from tecc.lowering.pipeline import context_of, run_passes
-from tecc.lowering.sharing import share_kernels
+from tecc.lowering.sharing import Seen, share_kernels
 from tecc.runtime import llvm
 from tecc.runtime.callbacks import is_callback
 from tecc.runtime.image import CpuImage, Image, OpenCLImage, Variant
@@ -89,8 +89,10 @@ def image_of(
 
 
 def image_of_all(nests: Sequence[Function], machine: Target) -> Image:
-    """Compile several first loop nests, which have no constants."""
-    return _compiled([run_passes(share_kernels(nest), machine) for nest in nests], machine, (), ())
+    """Compile several first loop nests, which have no constants, and each kernel once."""
+    seen: Seen = {}
+    functions = [run_passes(share_kernels(nest, seen), machine) for nest in nests]
+    return _compiled(functions, machine, (), ())
 
 
 def joined(images: Sequence[Image]) -> Image:
@@ -105,7 +107,8 @@ def _compiled(
     constants: tuple[memoryview, ...],
     imports: Sequence[str],
 ) -> Image:
-    hosts = [host_program(function, context_of(function, machine)) for function in functions]
+    launches: Launches = {}
+    hosts = [host_program(x, context_of(x, machine), earlier=launches) for x in functions]
     return image_of_hosts(functions, hosts, machine, constants, imports)
 
 
@@ -184,7 +187,7 @@ def _for_opencl(functions: Sequence[Function], hosts: Sequence[Stmt]) -> OpenCLI
         list({x.kernel.name: x.kernel for x in walk(host) if isinstance(x, Launch)}.values())
         for host in hosts
     ]
-    source = opencl_source([kernel for own in kernels for kernel in own])
+    source = opencl_source(list({x.name: x for own in kernels for x in own}.values()))
     programs = [
         assemble(function, host, {kernel.name: kernel_info(kernel) for kernel in own})
         for function, host, own in zip(functions, hosts, kernels, strict=True)

@@ -38,16 +38,24 @@ from tecc.lowering.legalize import legalize
 
 Around = Callable[[Produce | Again, Stmt], Stmt]
 """Takes a root stage and its launch, and gives what the host runs for it."""
+Launches = dict[int | None, Stmt]
+"""By the number of their root stage."""
 
 
 def host_program(
-    function: Function, context: Context, around: Around = lambda stage, launch: launch
+    function: Function,
+    context: Context,
+    around: Around = lambda stage, launch: launch,
+    earlier: Launches | None = None,
 ) -> Stmt:
-    """Return the program that checks the arguments, allocates, launches and frees."""
+    """Return the program that checks the arguments, allocates, launches and frees.
+
+    Functions that share kernels share `earlier` too.
+    """
     target, numbers = context.target, itertools.count()
     aliased = frozenset(buffer for pair in function.in_place for buffer in pair)
 
-    launches: dict[int | None, Stmt] = {}
+    launches = {} if earlier is None else earlier
 
     def outline(stmt: Stmt, facts: Facts) -> Stmt:
         if isinstance(stmt, Again):

@@ -9,11 +9,22 @@ from tecc.ir.stmt import Again, Function, Produce, Stmt, block, statements
 from tecc.ir.walk import free_buffers, free_vars
 from tecc.lang.fingerprint import fingerprint
 
+Seen = dict[object, tuple[int, list[Buffer]]]
+"""For each form of kernel: its number, and the buffers that it was first met with."""
 
-def share_kernels(function: Function) -> Function:
-    """Put an `Again` for each root stage that repeats an earlier one. The passes skip those."""
+
+def share_kernels(function: Function, seen: Seen | None = None) -> Function:
+    """Put an `Again` for each root stage that repeats an earlier one. The passes skip those.
+
+    The functions of a module may share `seen`. A kernel is simplified with what its function
+    checks at entry, so it serves only those that check the same.
+    """
     aliased = {buffer for pair in function.in_place for buffer in pair}
-    first: dict[object, tuple[int, list[Buffer]]] = {}
+    first = {} if seen is None else seen
+    known: set[object] = {check.condition for check in function.requirements}
+    for param in function.params:
+        known |= {x for x in param.shape if x.vars} if isinstance(param, Buffer) else {param}
+    checked = frozenset(known)
 
     def shared(stmt: Stmt) -> Stmt:
         # On a GPU, an extern stage may yet become several kernels.
@@ -23,7 +34,7 @@ def share_kernels(function: Function) -> Function:
         sizes = _sizes(stmt, buffers)
         # The sizes are listed first, so that the form tells which of them is used where.
         form = fingerprint([*sizes, stmt.body], follows_tensors=False)
-        key = form, *sizes, *(buffer in aliased for buffer in buffers)
+        key = form, checked, *sizes, *(buffer in aliased for buffer in buffers)
         if key in first:
             number, own = first[key]
             return Again(number, tuple(zip(own, buffers, strict=True)))

@@ -130,3 +130,12 @@ def test_a_long_prefetch_is_spread_over_the_steps_of_a_reduction():
     s[B].prefetch(A, B.op.axis[0], 1)
     assert "prefetch(address(A[i * 600 + " in str(tecc.lower(s, [A, B])).split("for k in")[1]
     assert tecc.check(s, [A, B]) == 1
+
+
+def test_prefetch_takes_short_rows_together():
+    A = tecc.placeholder((8, 16, 4), name="A")
+    B = tecc.compute(A.shape, lambda i, j, k: A[i, j, k] + 1, name="B")
+    s = tecc.create_schedule(B.op)
+    s[B].prefetch(A, B.op.axis[0], 1)
+    lines = [line.strip() for line in str(tecc.lower(s, [A, B])).splitlines() if "prefetch" in line]
+    assert lines == [f"prefetch(address(A[i * 64 + {n}]))" for n in range(64, 128, 16)]

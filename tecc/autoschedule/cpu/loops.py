@@ -8,7 +8,6 @@ from typing import Final
 from tecc.autoschedule.cpu.blocks import Blocks, smallest_task
 from tecc.autoschedule.cpu.copies import pack_operand
 from tecc.autoschedule.cpu.nest import Nest, put_innermost
-from tecc.autoschedule.cpu.operands import panel_height
 from tecc.autoschedule.cpu.tile import Tile
 from tecc.autoschedule.cpu.tiles import LONG_CHAIN
 from tecc.autoschedule.groups import Group
@@ -21,8 +20,6 @@ from tecc.target import Target
 
 _NEGLIGIBLE: Final = 0.01
 """The share of its group's time below which a member gets no vectors."""
-_BYTES_AHEAD: Final = 4096
-"""What a core reads from memory in the time of two or three misses."""
 
 
 def build_loops(
@@ -70,9 +67,7 @@ def build_loops(
         depth_loop = nest.build(target.vector_registers)
         if group.members and cut:
             _prefetch_next_block(nest, group, target)
-        if tiles[work].is_in_panels:
-            _prefetch_panels(nest)
-        elif nest.packed and depth_loop is not None:
+        if nest.packed and depth_loop is not None:
             pack_operand(schedule, nest, work.stage, depth_loop)
         elif nest.packed:
             site = block if group.makes_any(nest.packed) else task
@@ -86,18 +81,6 @@ def _align_rows(work: Work, tile: Tile) -> None:
         size = work.sizes[tile.along[0]]
         if size >= 8 * tile.lanes and (size % tile.lanes or not work.is_fixed(tile.along[0])):
             work.stage.storage_align(work.data[-2], tile.lanes, 0)
-
-
-def _prefetch_panels(nest: Nest) -> None:
-    """Each step fetches one of the steps to come. After a panel's last, those are in the next."""
-    work, tile = nest.work, nest.tile
-    reads = [read for read in work.loads if work.axes_of(read) == tile.kept]
-    size = sum(read.dtype.bytes for read in reads) * panel_height(work, tile.along[0])
-    if nest.step_loop is not None and size:
-        for tensor in tensors_read(reads):
-            work.stage.prefetch(
-                tensor, nest.step_loop, max(_BYTES_AHEAD // (size * tile.unroll), 1)
-            )
 
 
 def _prefetch_next_block(nest: Nest, group: Group, target: Target) -> None:

@@ -8,12 +8,14 @@ from tecc.autoschedule.auto import schedule_for
 from tecc.autoschedule.choices import Choices
 from tecc.driver.build import image_of_all, joined
 from tecc.driver.lower import first_nest
+from tecc.driver.module import Module
+from tecc.driver.recipe import Design, Recipe
 from tecc.driver.targets import single_targets, target_info
 from tecc.frontends.gguf import llama
 from tecc.frontends.gguf.checkpoint import Checkpoint
 from tecc.frontends.gguf.plan import BLOCKS, COUNT, POSITION, RATES, Plan, Step
 from tecc.frontends.gguf.weights import field_types
-from tecc.ir.stmt import Assert, Function
+from tecc.ir.stmt import Assert
 from tecc.lang.declare import placeholder
 from tecc.lang.functions import var
 from tecc.lang.whole.operation import gathering_requirements, require
@@ -26,7 +28,7 @@ _TYPICAL: Final = {COUNT: 64, POSITION: 448, BLOCKS: 32}
 """The sizes that schedules are chosen for. The code is right for any."""
 
 
-def compile_plan(checkpoint: Checkpoint, plan: Plan, target: str) -> Image:
+def compile_plan(checkpoint: Checkpoint, plan: Plan, target: str) -> Module:
     tensors = checkpoint.tensors
     functions = {x.function_for(one): (x, one) for x in plan.steps for one in (True, False)}
     kinds = {
@@ -34,20 +36,32 @@ def compile_plan(checkpoint: Checkpoint, plan: Plan, target: str) -> Image:
         for name, (step, _) in functions.items()
     }
 
+    def designs(single: str) -> list[Design]:
+        # With the same variables, layers that differ in one matrix share their other kernels.
+        sizes = {name: var(name) for name in _TYPICAL}
+        return [_design(checkpoint, plan, *each, sizes, single) for each in functions.values()]
+
     def image_for(single: str) -> Image:
-        nests = [_nest(checkpoint, plan, *each, single) for each in functions.values()]
+        nests = [first_nest(x.schedule, x.args, x.name, {}, True) for x in designs(single)]
         return image_of_all(nests, target_info(single))
 
     identity = repr(("llama", checkpoint.config, checkpoint.rope_size, kinds))
-    return remembered_image(
+    image = remembered_image(
         identity, lambda: joined(list(map(image_for, single_targets(target)))), target
     )
+    return Module(image, Recipe(target, designs))
 
 
-def _nest(checkpoint: Checkpoint, plan: Plan, step: Step, is_one: bool, target: str) -> Function:
-    sizes: dict[object, Any] = {name: var(name) for name in _TYPICAL}
-    typical = {sizes[name].symbol: size for name, size in _TYPICAL.items()}
-    sizes |= {COUNT: 1} if is_one else {}
+def _design(
+    checkpoint: Checkpoint,
+    plan: Plan,
+    step: Step,
+    is_one: bool,
+    variables: dict[str, Any],
+    target: str,
+) -> Design:
+    typical = {variables[name].symbol: size for name, size in _TYPICAL.items()}
+    sizes: dict[object, Any] = {**variables, **({COUNT: 1} if is_one else {})}
 
     def declared(name: str) -> Any:
         if name == POSITION:
@@ -70,7 +84,7 @@ def _nest(checkpoint: Checkpoint, plan: Plan, step: Step, is_one: bool, target: 
         outputs[0].op.requirements += _fitting(sizes)
     params = [param for x in inputs for param in (x.fields if isinstance(x, Panels) else [x])]
     schedule = schedule_for(outputs, target_info(target), Choices(), typical)
-    return first_nest(schedule, [*params, *outputs], step.function_for(is_one), {}, True)
+    return Design(step.function_for(is_one), [*params, *outputs], schedule)
 
 
 def _fitting(sizes: dict[object, Any]) -> tuple[Assert, ...]:

@@ -9,7 +9,6 @@ from typing import Any, Final, NoReturn
 
 import numpy as np
 
-from tecc.driver.module import Module
 from tecc.driver.targets import target_info
 from tecc.errors import ArgumentError, UnsupportedError
 from tecc.export import files
@@ -64,10 +63,9 @@ class LanguageModel:
         """The token that ends a text, if the file names one."""
         self._name, self._plan = name, plan_for(checkpoint, name)
         self._device = opencl(0) if target_info(target).is_gpu else cpu()
-        self._image = compile_plan(checkpoint, self._plan, target)
         used = [x for step in self._plan.steps for x in step.inputs if x in checkpoint.tensors]
         with cached_runtime():
-            self.module = Module(self._image)
+            self.module = compile_plan(checkpoint, self._plan, target)
             """The compiled functions, which the layers share."""
             self._weights = read_weights(checkpoint, used)
         if self._device != cpu():
@@ -130,8 +128,8 @@ class LanguageModel:
             name: [x.numpy() if isinstance(x, NDArray) else x for x in arrays]
             for name, arrays in self._weights.items()
         }
-        handle = handle_for(self._image, self._plan, weights, self._name, self.context)
-        files.export_library(self._image, file_name, cc, handle)
+        handle = handle_for(self.module._image, self._plan, weights, self._name, self.context)
+        files.export_library(self.module._image, file_name, cc, handle)
 
     def _checked(self, tokens: Any) -> Array:
         try:

@@ -1,6 +1,7 @@
 import copy
 import os
 import pickle
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -117,7 +118,13 @@ def test_layers_of_different_types_and_odd_sizes(tmp_path):
     kinds = {"": "BF16", "1.ffn_up": "F16", "token_embd": "F16"}
     settings = {"embedding_length": 30, "feed_forward_length": 37, "attention.head_count": 3}
     synthetic = Synthetic(kinds, settings | {"attention.head_count_kv": 3})
-    assert_follows(load(synthetic.write(tmp_path / "odd.gguf")), synthetic, [3, 1, 66], 0.01)
+    model = load(synthetic.write(tmp_path / "odd.gguf"))
+    assert_follows(model, synthetic, [3, 1, 66], 0.01)
+    # The second kind of layer needs code only for the kernel that reads its other matrix.
+    kernels = re.findall(
+        r"define internal i32 @model_feed_forward(\d)_kernel\d+\(", model.module.get_source()
+    )
+    assert kernels.count("3") == 1 < kernels.count("2")
 
 
 DECODER = r"""
@@ -166,7 +173,7 @@ def test_a_c_program_decodes_with_two_handles(plain, tmp_path, suffix):
 @needs("cc", "c++")
 @pytest.mark.parametrize("_", [pytest.param("opencl", marks=SYSTEM_OPENCL)])
 def test_from_python_and_from_c_on(tmp_path, _):
-    synthetic = Synthetic({"": "F16", "ffn_up": "Q4_0", "token_embd": "Q8_0"})
+    synthetic = Synthetic({"": "F16", "ffn_up": "Q4_0", "token_embd": "Q8_0", "1.ffn_down": "BF16"})
     model = load(synthetic.write(tmp_path / "mixed.gguf"), "opencl")
     assert_follows(model, synthetic, [1, 66, 1], 0.1)
     assert_decodes_in_c(model, synthetic, tmp_path / "model.so", 0.1)
