@@ -102,7 +102,7 @@ class Expr:
 
     @classmethod
     def _key(cls, fields: tuple[Any, ...]) -> object:
-        return cls, fields
+        return cls, *map(_identity, fields)
 
     def _fill(self, fields: tuple[Any, ...]) -> Self:
         state = self.__dict__
@@ -175,6 +175,17 @@ class Expr:
 Operand = Expr | int | float
 
 
+def _identity(field: Any) -> object:
+    """A key that held its operands would keep a dead graph alive, and a model's weights with it.
+
+    The node itself holds them, so their ids cannot be reused while it can be found.
+    """
+    if isinstance(field, (Expr, Buffer)):
+        return id(field)
+    is_operands = type(field) is tuple and field and isinstance(field[0], Expr)
+    return tuple(map(id, field)) if is_operands else field
+
+
 class Const(Expr):
     """A scalar that its type can hold exactly. Make one with `const`."""
 
@@ -206,6 +217,11 @@ class Binary(Expr):
     op: Op
     a: Expr
     b: Expr
+
+    @classmethod
+    def _key(cls, fields: tuple[Any, ...]) -> object:
+        op, a, b = fields  # Most nodes are of this class, so it has a short cut.
+        return op, id(a), id(b)
 
     def _derive(self) -> tuple[DType, tuple[Expr, ...]]:
         dtype = self.a.dtype

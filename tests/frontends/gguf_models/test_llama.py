@@ -40,6 +40,12 @@ def plain(tmp_path_factory):
         return synthetic, load(synthetic.write(folder / "plain.gguf")), folder
 
 
+def test_each_function_can_be_explained(plain):
+    module = plain[1].module
+    kernels = tecc.explain(module).kernels
+    assert list(dict.fromkeys(x.function for x in kernels)) == list(module._functions)
+
+
 def test_prompts_and_single_tokens_in_any_mix(plain):
     synthetic, model, _ = plain
     for parts in (PARTS, [2, 1]):
