@@ -6,7 +6,7 @@ import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 from itertools import pairwise
-from typing import Final
+from typing import Any, Final
 
 from tecc.arith.facts import Facts
 from tecc.arith.poly import Poly
@@ -145,6 +145,8 @@ class Work:
         self.is_ragged: Final = any(bound.reads or axes_in(bound) for bound in bounds)
         self.items: Final = (*body.values, *([reduction.where] if reduction else []))
         self.loads: Final = loads_in(self.items)
+        self.tiles: dict[tuple[Axis, ...], list[Any]] = {}
+        """Those that have been estimated, by their vector axes."""
         self._facts = Facts()
         self._slopes: dict[tuple[Load, Axis], Poly | None] = {}
         self._strides: dict[tuple[Load, Axis], int] = {}

@@ -25,12 +25,19 @@ def schedule_for_cpu(schedule: Schedule, target: Target, choices: Choices) -> No
         for number, work in enumerate(works)
         if work.reduced and not (work.is_step or work.stage.is_scan_part)
     ]
-    works = stored_work(schedule) if any(reshaped) else works
+    if any(reshaped):
+        # A stage that has not changed keeps its description, and with it the estimates so far.
+        known = {_form(work): work for work in works}
+        works = [known.get(_form(x), x) for x in stored_work(schedule)]
     names = {work: str(number) for number, work in enumerate(works)}
     tiles = {work: _pick_tile(work, target, choices, name) for work, name in names.items()}
     for group in fused_groups(schedule, works, tiles, target, choices):
         blocks = Planner(group, tiles, target).plan(choices, names[group.root])
         build_loops(schedule, group, tiles, blocks, target)
+
+
+def _form(work: Work) -> object:
+    return work.stage, work.body.exprs(), tuple(axis.symbol for axis in work.extents)
 
 
 def _pick_tile(work: Work, target: Target, choices: Choices, name: str) -> Tile:

@@ -59,6 +59,7 @@ class Planner:
         self.units = self._units()
         """The smallest cut of each axis that may be cut at all."""
         self.long_rows = self._long_rows()
+        self.known: dict[tuple[int, ...], float] = {}
 
     def _is_packed_once(self, work: Work) -> bool:
         """Whether a packed operand is at hand, and small enough, before a task's first block."""
@@ -192,6 +193,12 @@ class Planner:
 
     def _task_cycles(self, task: Sizes, block: Sizes) -> float:
         block = self._within(task, block)
+        key = (*self.sizes.values(), *task.values(), *block.values())
+        if key not in self.known:
+            self.known[key] = self._estimate(task, block)
+        return self.known[key]
+
+    def _estimate(self, task: Sizes, block: Sizes) -> float:
         each, once = self.traffic.of(block).cycles, _CYCLES_PER_TASK
         for work in self.packed_per_task:
             once += pack_cycles(work, self.tiles[work], self.group.region(work, block))

@@ -30,7 +30,9 @@ def tiles_for(work: Work, target: Target, *, any_axis: bool = False) -> list[Til
     elif work.can_vectorize:
         is_laid_out = bool(work.data) and panel_height(work, work.data[-1])
         for along in [(work.data[-1],)] if is_laid_out else _vector_axes(work, any_axis):
-            found += reduction_tiles(work, along, lanes, target)
+            if along not in work.tiles:
+                work.tiles[along] = reduction_tiles(work, along, lanes, target)
+            found += work.tiles[along]
         found.sort(key=lambda tile: tile.cycles + tile.pack_cycles * work.count(tile.kept))
     return found or [Tile((), 1, cycles=work.points * _point_cycles(work, (), 1))]
 
