@@ -31,7 +31,7 @@ exit codes:
   0 success, 1 an error in the input, 2 a wrong command line, 70 a bug in tecc
 """
 _SOURCES: Final = """\
-A SOURCE is MODEL.onnx, or FILE.py:NAME. NAME is a function in FILE.py that
+A SOURCE is MODEL.onnx, MODEL.gguf, or FILE.py:NAME. NAME is a function in FILE.py that
 returns a schedule and its arguments:
 
   def twice():
@@ -81,7 +81,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
-    """`model` is the path of the ONNX file, if that is the source."""
+    """`model` is the path of a model's file, if that is the source."""
     options = _parser().parse_args(argv)
     if "sources" not in options:
         return options
@@ -92,7 +92,12 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
         options.refuse("a compiled file must be the only source")
     if "size" in options and options.size and not options.time:
         options.refuse("--size is for --time")
-    if not options.model and (options.shape or options.exact):
+    options.is_gguf = str(options.model).lower().endswith(".gguf")
+    if options.is_gguf and (
+        getattr(options, "time", False) or getattr(options, "emit", "") == "ir"
+    ):
+        options.refuse("for a GGUF model, use explain without --time, or show with --emit asm")
+    if (options.is_gguf or not options.model) and (options.shape or options.exact):
         options.refuse("--shape and --exact are for an ONNX model")
     shapes = dict(options.shape)
     if len(shapes) < len(options.shape):
@@ -178,12 +183,12 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _source(text: str) -> Source | str:
-    if text.lower().endswith(".onnx"):
+    if text.lower().endswith((".onnx", ".gguf")):
         return text
     path, _, name = text.rpartition(":")
     if not (path and name.isidentifier()):
-        problem = f"{text!r} should name a function, as in kernels.py:twice, or a .onnx file"
-        raise argparse.ArgumentTypeError(problem)
+        problem = f"{text!r} should name a function, as in kernels.py:twice, or a .onnx"
+        raise argparse.ArgumentTypeError(f"{problem} or .gguf file")
     return Source(path, name)
 
 

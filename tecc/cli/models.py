@@ -1,4 +1,4 @@
-"""What the commands do with an ONNX file."""
+"""What the commands do with an ONNX or a GGUF file."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import contextlib
 import sys
 from argparse import Namespace
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 from rich.console import Console
@@ -16,6 +17,7 @@ from tecc.driver.targets import single_targets
 from tecc.errors import BuildError
 from tecc.export.files import check_export, export_library
 from tecc.export.names import check_function_name
+from tecc.frontends import gguf
 from tecc.frontends.onnx import import_model
 from tecc.frontends.onnx.compile import compile_onnx, load_onnx
 from tecc.ir.names import Names
@@ -31,19 +33,31 @@ _SHARE_BEFORE_WRITING = 0.7
 def export(options: Namespace) -> None:
     with _compiling(options, options.target, _SHARE_BEFORE_WRITING) as how:
         check_export(options.output, how.name)
-        image = compile_onnx(options.model, options.shape, how).image
+        if options.is_gguf:
+            write = _language_model(options, how).export_library
+        else:
+            write = partial(export_library, compile_onnx(options.model, options.shape, how).image)
         how.progress("Writing", 1)
-        export_library(image, options.output, options.cc)
+        write(options.output, cc=options.cc)
 
 
 def image(options: Namespace, target: str | None) -> Image:
     with _compiling(options, target) as how:
+        if options.is_gguf:
+            return _language_model(options, how).module._image
         return compile_onnx(options.model, options.shape, how).image
 
 
 def module(options: Namespace) -> Module:
     with _compiling(options, options.target) as how:
+        if options.is_gguf:
+            return _language_model(options, how).module
         return load_onnx(options.model, options.shape, how).module
+
+
+def _language_model(options: Namespace, how: Options) -> gguf.LanguageModel:
+    how.progress("Compiling", 0)
+    return gguf.load(options.model, how.target, name=how.name)
 
 
 def loop_ir(options: Namespace) -> str:

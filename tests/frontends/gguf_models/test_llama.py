@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import tecc
+from tecc.cli.main import main
 from tecc.frontends.gguf import compiler, load
 from tests.export.programs import SYSTEM_OPENCL, WARNINGS, execute, needs, program
 from tests.frontends.gguf_models.synthetic import VOCABULARY, Synthetic
@@ -37,6 +38,8 @@ def plain(tmp_path_factory):
     folder, synthetic = tmp_path_factory.mktemp("plain"), Synthetic()
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TECC_CACHE_DIR", str(folder / "cache"))
+        patch.setenv("TECC_TUNING_FILE", str(folder / "none"))  # It is part of the cache's key.
+        patch.delenv("TECC_CACHE_MB", raising=False)
         return synthetic, load(synthetic.write(folder / "plain.gguf")), folder
 
 
@@ -174,6 +177,18 @@ def test_a_c_program_decodes_with_two_handles(plain, tmp_path, suffix):
     assert_decodes_in_c(model, synthetic, tmp_path / f"model{suffix}", 1e-4)
     with refused(tecc.ArgumentError, "a .tecc file cannot hold"):
         model.export_library(tmp_path / "model.tecc")
+
+
+@needs("cc")
+def test_the_command_exports_a_file(plain, tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("TECC_CACHE_DIR", str(plain[2] / "cache"))
+    source = str(plain[2] / "plain.gguf")
+    assert main(["compile", source, "--name=model", "-o", str(tmp_path / "m.o")]) == 0
+    assert "int model_forward(model *handle" in (tmp_path / "m.h").read_text()
+    assert main(["show", source, "--name=model", "--emit=llvm"]) == 0
+    assert "@model_attend1_one_entry" in capsys.readouterr().out
+    with pytest.raises(SystemExit, match="2"):
+        main(["show", source])
 
 
 @needs("cc", "c++")
