@@ -8,7 +8,6 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import accumulate
 from typing import Any, Final, NamedTuple
 
 import numpy as np
@@ -16,8 +15,9 @@ import numpy as np
 from tecc.arith.simplify import simplify
 from tecc.autoschedule.work import ASSUMED_SIZE, assumed_sizes
 from tecc.errors import Origin
+from tecc.ir.build import strides_of
 from tecc.ir.dtypes import INDEX
-from tecc.ir.expr import ONE, Buffer, Expr, Var
+from tecc.ir.expr import Buffer, Var
 from tecc.ir.printer import show, show_stmt
 from tecc.ir.stmt import For, Produce, Scalar, Stmt, block
 from tecc.ir.walk import buffers_read, buffers_written, children, free_buffers
@@ -221,16 +221,11 @@ class _Describer:
         return Storage(
             self.titles.get(buffer, buffer.name),
             _type(buffer),
-            ", ".join(map(show, buffer.strides or _dense_strides(buffer.shape))),
+            ", ".join(map(show, map(simplify, strides_of(buffer)))),
             role,
             self.length(buffer) * buffer.dtype.bytes,
             self.writers.get(buffer),
         )
-
-
-def _dense_strides(shape: Sequence[Expr]) -> list[Expr]:
-    strides = accumulate(reversed(shape[1:]), lambda a, b: simplify(a * b), initial=ONE)
-    return list(strides)[::-1] if shape else []
 
 
 def _type(buffer: Buffer) -> str:

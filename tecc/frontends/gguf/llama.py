@@ -59,32 +59,37 @@ def attend(
 
     A block of keys is stored transposed, so that a vector of them gives a vector of scores.
     """
-    count, end, size = x.shape[0], position + x.shape[0], config.head_size
-    groups, share = config.key_heads, config.heads // config.key_heads
+    count, size = x.shape[0], config.head_size
     q, k, v = products(ops.rms_norm(x, config.width, norm, config.epsilon), wq, wk, wv)
-    q, k = (ops.rope(y.reshape(count, -1, size), cos, sin, interleaved=True) for y in (q, k))
-    k, v = k.astype(keys.dtype), v.reshape(count, groups, size).astype(values.dtype)
-    keys = ops.update(
-        keys, k, lambda i, g, d: (g, (position + i) // BLOCK, d, (position + i) % BLOCK)
-    )
-    values = ops.update(values, v, lambda i, g, d: (g, *_in_blocks(position + i), d))
+    q, k, v = (y.reshape(count, -1, size) for y in (q, k, v))
+    q, k = (ops.rope(y, cos, sin, interleaved=True) for y in (q, k))
 
-    rows, blocks = (groups, share, count), (end + BLOCK - 1) // BLOCK
-    e, seen = reduce_axis((0, size), "e"), reduce_axis((0, end), "seen")
+    def slot(i: Any) -> tuple[Any, Any]:
+        return _in_blocks(position + i)
+
+    keys = ops.update(keys, k.astype(keys.dtype), lambda i, g, d: (g, slot(i)[0], d, slot(i)[1]))
+    values = ops.update(values, v.astype(values.dtype), lambda i, g, d: (g, *slot(i), d))
+    (out,) = products(_attention(q, keys, values, position).reshape(count, wo.columns), wo)
+    return {"y": x + out}
+
+
+def _attention(q: Tensor, keys: Tensor, values: Tensor, position: Any) -> Any:
+    """Each group `g` of the query's heads shares one head of keys and values."""
+    (count, heads, size), groups = q.shape, keys.shape[0]
+    share, blocks = heads.value // groups.value, (position + count + BLOCK - 1) // BLOCK
+    e, seen = reduce_axis((0, size), "e"), reduce_axis((0, position + count), "seen")
     scores = compute(
-        (*rows, blocks, BLOCK),
+        (groups, share, count, blocks, BLOCK),
         lambda g, h, i, b, t: total(q[i, g * share + h, e] * keys[g, b, e, t], e),
         "scores",
-    ).reshape(*rows, blocks * BLOCK)
+    ).reshape(groups, share, count, blocks * BLOCK)
     is_past = compute((count, blocks * BLOCK), lambda i, t: t <= position + i, "is_past")
-    weights = ops.softmax(ops.where(is_past, scores * size**-0.5, -math.inf), -1)
-    mixed = compute(
+    weights = ops.softmax(ops.where(is_past, scores * size.value**-0.5, -math.inf), -1)
+    return compute(
         (count, groups, share, size),
         lambda i, g, h, d: total(weights[g, h, i, seen] * values[g, *_in_blocks(seen), d], seen),
         "mixed",
     )
-    (out,) = products(mixed.reshape(count, wo.columns), wo)
-    return {"y": x + out}
 
 
 def feed_forward(
