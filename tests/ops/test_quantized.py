@@ -55,6 +55,14 @@ def test_products_on_other_targets(kind, target):
     assert_is_product(product(x, data), x, values, kind)
 
 
+def test_a_reader_that_looks_at_neighbours_leaves_the_panels_whole():
+    X, W = tecc.placeholder((256,)), tecc.placeholder((256, 272), "uint8")
+    Y = ops.quantized_matmul(X, W, "Q8_0")
+    Z = tecc.compute((256,), lambda j: tecc.if_then_else((j % 2).equal(0), Y[j + 1], Y[j - 1]))
+    s = tecc.auto_schedule(Z)
+    assert not any(stage.attachment for stage in s.stages if stage.name == Y.name)
+
+
 def test_every_size_may_be_symbolic():
     X = tecc.placeholder((tecc.var("k"),))
     W = tecc.placeholder((tecc.var("n"), tecc.var("bytes")), "uint8")

@@ -73,12 +73,17 @@ def fused_groups(
 
 
 def _cuts_panels(group: Group, tiles: dict[Work, Tile]) -> bool:
-    """Whether threads can take different panels. With few rows, nothing else can be shared."""
+    """Whether threads can take different panels, since with few rows nothing else can be shared.
+
+    A block must start with a panel too, or its vectors would be gathered from two.
+    """
     for work, windows in group.windows.items():
         if tiles[work].is_in_panels:
             window = windows.get(tiles[work].along[0])
+            if window is None or (window.scale, window.low, window.high) != (1, 0, 0):
+                return False
             followed = ({x.axis for x in each.values()} for each in group.windows.values())
-            if not (window and all(window.axis in axes for axes in followed)):
+            if not all(window.axis in axes for axes in followed):
                 return False
     return True
 
