@@ -61,7 +61,7 @@ def _design(
     target: str,
 ) -> Design:
     typical = {variables[name].symbol: size for name, size in _TYPICAL.items()}
-    sizes: dict[object, Any] = {**variables, **({COUNT: 1} if is_one else {})}
+    sizes = variables | ({COUNT: 1} if is_one else {})
 
     def declared(name: str) -> Any:
         if name == POSITION:
@@ -69,7 +69,7 @@ def _design(
         if name == RATES:
             return placeholder((checkpoint.rope_size // 2,), name=RATES)
         if variable := plan.variables.get(name):
-            sized = [sizes.get(size, size) for size in variable.shape]
+            sized = [size if isinstance(size, int) else sizes[size] for size in variable.shape]
             return placeholder(sized, variable.dtype, name.rstrip("0123456789"))
         (kind, shape, _), name = checkpoint.tensors[name], name.split(".")[-2]
         if len(shape) == 1:
@@ -87,7 +87,7 @@ def _design(
     return Design(step.function_for(is_one), [*params, *outputs], schedule)
 
 
-def _fitting(sizes: dict[object, Any]) -> tuple[Assert, ...]:
+def _fitting(sizes: dict[str, Any]) -> tuple[Assert, ...]:
     """Checked at entry, these spare each access to the state a check of its own."""
     with gathering_requirements() as found:
         for holds in (
