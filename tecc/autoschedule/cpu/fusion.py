@@ -10,7 +10,7 @@ from tecc.autoschedule.cpu.blocks import Planner
 from tecc.autoschedule.cpu.tile import Tile
 from tecc.autoschedule.cpu.tiles import tiles_for
 from tecc.autoschedule.cpu.traffic import transfer_cycles
-from tecc.autoschedule.groups import Group
+from tecc.autoschedule.groups import Group, Window
 from tecc.autoschedule.work import Work, are_constant, needed_whole
 from tecc.ir.expr import Buffer, Load
 from tecc.ir.walk import loads_in
@@ -80,7 +80,7 @@ def _cuts_panels(group: Group, tiles: dict[Work, Tile]) -> bool:
     for work, windows in group.windows.items():
         if tiles[work].is_in_panels:
             window = windows.get(tiles[work].along[0])
-            if window is None or (window.scale, window.low, window.high) != (1, 0, 0):
+            if window is None or window != Window(window.axis):
                 return False
             followed = ({x.axis for x in each.values()} for each in group.windows.values())
             if not all(window.axis in axes for axes in followed):
