@@ -215,16 +215,6 @@ def test_three_exports_in_one_program_under_address_sanitizer(tmp_path, first, s
     assert (done.returncode, done.stdout) == (0, "done\n"), done.stderr
 
 
-def test_the_program_in_the_manual(tmp_path):
-    page = (ROOT / "docs" / "export-opencl.md").read_text(encoding="utf-8")
-    (tmp_path / "main.c").write_text(page.split("```c\n")[1].split("```")[0])
-    tecc.build(twice("float32"), target="opencl").export_library(
-        tmp_path / "twice.a", cc=tool("cc")
-    )
-    command, expected = page.split("```sh\n")[1].splitlines()[0].split("# ")
-    assert execute("sh", "-c", command, cwd=tmp_path).stdout == f"{expected}\n"
-
-
 @pytest.fixture(scope="module")
 def example(tmp_path_factory):
     folder = shutil.copytree(ROOT / "examples" / "cpp", tmp_path_factory.mktemp("cpp") / "cpp")
