@@ -10,7 +10,7 @@ from tecc.ir.dtypes import DATA_TYPES
 from tecc.ir.expr import ONE, ZERO, Address, Cast, Expr, ExternCall, Fault, Load, Var
 from tecc.ir.walk import postorder, replacer, substituter
 from tecc.lang.axis import Axis, AxisVar
-from tecc.lang.bounds import domains, in_bounds
+from tecc.lang.bounds import domains, in_bounds, size_domain
 from tecc.lang.laziness import item_reads
 from tecc.lang.tensor import Body, ComputeOp
 from tecc.schedule.layout import derived_op
@@ -93,8 +93,8 @@ def _spans(stage: Stage, body: Body, axes: Sequence[Axis]) -> list[tuple[Expr, E
         if any(bound.reads or axes_in(bound) for bound in known[axis]):
             problem = "pack needs a range that depends on neither data nor another axis"
             raise stage.error(problem, "move the limit into where=", axis)
-    # The range of a reduction may be negative, and a size may not.
-    facts = domains(stage.op, body)[0].facts
+    # The range of a reduction may be negative, and a size may not, even if there are no results.
+    facts = size_domain([stage.op.output(0), *stage.op.input_tensors], memory_is_fixed=True).facts
     return [(known[axis][0], simplify(maximum(known[axis][1], 0), facts)) for axis in axes]
 
 

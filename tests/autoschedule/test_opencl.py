@@ -198,3 +198,10 @@ def test_random_contractions(seed):
     rng = random.Random(seed)
     inputs, output = random_contraction(rng)
     assert_computes(for_a_tiny_machine(output, "opencl", rng.random()), inputs, output)
+
+
+def test_an_empty_reader_of_a_single_sum():
+    A, k = tecc.placeholder((12,), "int32"), tecc.reduce_axis((0, 12))
+    total = tecc.compute((1,), lambda i: tecc.sum(A[k], k))
+    empty = tecc.compute((0,), lambda i: total[i])
+    assert tecc.check(tecc.auto_schedule(empty, "opencl"), [A, empty], "opencl")

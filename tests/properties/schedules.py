@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from tecc.ir.walk import loads_in
 from tecc.lang.tensor import ComputeOp
-from tecc.schedule.packing import axes_in, parts_within
+from tecc.schedule.packing import axes_in, parts_within, without_unit_axes
 from tests.properties.script import listed
 
 _FACTORS = {1: 1, 2: 4, 3: 4, 4: 5, 5: 2, 7: 1, 8: 3, 16: 2, 24: 0.5, 64: 0.3}
@@ -135,7 +135,8 @@ class Scheduler:
         axes = [*real.op.axis, *real.op.reduce_axis]
         reads = loads_in(real.body().values)
         used = axes_in(self.pick(reads)) if reads else frozenset()
-        parts = [x for x in parts_within(real.body(), used) if axes_in(x) == used]
+        body = without_unit_axes(real, real.body(), [x for x in axes if x.symbol in used])
+        parts = [x for x in parts_within(body, used) if axes_in(x) == used]
         if parts:
             chosen = [n for n, axis in enumerate(axes) if axis.symbol in used]
             self.rng.shuffle(chosen)

@@ -67,3 +67,12 @@ def test_source_keeps_odd_names_as_names_and_symbols_as_parameters():
     assert s.as_python().startswith("def schedule(class_, part):")
     x = numbers(10)
     assert_same(run(replayed(s, part=part), {A: x, part: 3}, B), (x + 1) * 2)
+
+
+def test_a_packed_range_may_be_negative_when_there_are_no_results():
+    n = tecc.var("n")
+    A, k = tecc.placeholder((n,)), tecc.reduce_axis((1, n))
+    B = tecc.compute((n,), lambda i: tecc.sum(A[k] * A[i], k))
+    s = tecc.create_schedule(B)
+    s.pack(B, [k])
+    assert tecc.check(s, [A, B]) == tecc.check(tecc.create_schedule(B), [A, B])

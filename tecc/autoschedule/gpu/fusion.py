@@ -10,7 +10,7 @@ from tecc.autoschedule.gpu.rows import reduces_across_threads, row_axes
 from tecc.autoschedule.gpu.tiles import sides_of
 from tecc.autoschedule.groups import Group
 from tecc.autoschedule.work import Work, needed_whole, stored_work
-from tecc.ir.expr import Load
+from tecc.ir.expr import ZERO, Load
 from tecc.ir.walk import loads_in, postorder
 from tecc.schedule.schedule import Schedule
 from tecc.target import Target
@@ -49,7 +49,9 @@ class Graph:
     def _grown(self, root: Work, admits: Callable[[Group, Work], bool]) -> Group:
         """Add each producer that only the group reads, an element for each, if `admits` agrees."""
         group = Group.of(root)
-        while len(group.members) < _MOST_MEMBERS and not root.is_step:
+        # Sizes are estimated as at least 1, so an empty root would seem to follow a single element.
+        is_empty = ZERO in root.tensor.buffer.shape
+        while len(group.members) < _MOST_MEMBERS and not (root.is_step or is_empty):
             options = (
                 (group.joined_by(work, self.uses[work]), work)
                 for reader in group.windows
