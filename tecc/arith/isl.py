@@ -31,6 +31,13 @@ class Solutions(NamedTuple):
 _UNDECIDED: Final = Solutions(None, {})
 
 
+def _limited_set(islpy: Any, text: str) -> Any:
+    """Parse a set in a context of its own, where too many operations raise `islpy.Error`."""
+    context = islpy.Context()
+    context.set_max_operations(_MAX_OPERATIONS)
+    return islpy.Set.read_from_str(context, text)
+
+
 def solve(condition: Expr, unknowns: Sequence[Var]) -> Solutions:
     """Look for values of `unknowns` that make `condition` true."""
     problem = _Problem(unknowns)
@@ -39,10 +46,8 @@ def solve(condition: Expr, unknowns: Sequence[Var]) -> Solutions:
         return _UNDECIDED
     import islpy
 
-    context = islpy.Context()
-    context.set_max_operations(_MAX_OPERATIONS)
     try:
-        points = islpy.Set.read_from_str(context, text)
+        points = _limited_set(islpy, text)
         if points.is_empty():
             return Solutions(FALSE, {})
         if not problem.is_exact:
@@ -69,10 +74,8 @@ def spans(condition: Expr, unknowns: Sequence[Var]) -> list[tuple[Expr, Expr]] |
         return None
     import islpy
 
-    context = islpy.Context()
-    context.set_max_operations(_MAX_OPERATIONS)
     try:
-        points = islpy.Set.read_from_str(context, text)
+        points = _limited_set(islpy, text)
         if points.is_empty():
             return [(const(0), const(-1))] * len(unknowns)
         count, kind = len(unknowns), islpy.dim_type.set

@@ -196,6 +196,8 @@ class Work:
     @cached_property
     def dot_shares(self) -> dict[Expr, float]:
         """For the parts of narrow products: the share of an instruction that each one takes."""
+        if not self.reduced:
+            return {}
         facts, shares = Facts(), dict[Expr, float]()
         sums = [x for x in postorder(self.items) if isinstance(x, Binary) and x.op is Op.ADD]
         terms = [(total, term) for total in sums for term in total.operands]
@@ -210,7 +212,7 @@ class Work:
     def costs(self) -> dict[frozenset[Axis], float]:
         """The arithmetic of one point, by the axes that each part of it depends on."""
         costs: dict[frozenset[Axis], float] = {}
-        shares = self.dot_shares if self.reduced else {}
+        shares = self.dot_shares
         for node in postorder(self.items):
             is_merged = self.body.reduction and self.body.reduction.fuses_product
             cost = 0 if is_merged and node is self.items[0] else operation_cost(node)

@@ -18,8 +18,7 @@ def in_place_pairs(placement: Placement) -> frozenset[tuple[Buffer, Buffer]]:
     def comes_in_time(read: Read, writer: Plan) -> bool:
         reader = read.reader
         if reader is not writer:
-            scan = placement.scan_of.get(reader.root.stage)
-            return order[scan or reader.root] < order[writer]
+            return order[placement.outermost(reader)] < order[writer]
         same_element = list(map(Poly.of, read.indices)) == list(map(Poly.of, writer.indices))
         is_plain = writer.work.body.reduction is None and writer.stage.tensorization is None
         return same_element and is_plain

@@ -75,6 +75,10 @@ class Placement:
                 self._place_whole(stage)
         self.plans.reverse()
 
+    def outermost(self, plan: Plan) -> Plan:
+        """Return the root stage or the scan that a plan runs as part of."""
+        return self.scan_of.get(plan.root.stage) or plan.root
+
     def _place(self, stage: Stage) -> None:
         buffers = [tensor.buffer for tensor in stage.op.outputs]
         reads = [read for buffer in buffers for read in self.reads[buffer]]

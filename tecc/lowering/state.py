@@ -29,7 +29,7 @@ def check_updates(placement: Placement) -> None:
             continue
         readers = [read.reader for read in placement.reads[old.buffer]]
         for reader in readers + placement.opaque_readers[old.buffer]:
-            if order[placement.scan_of.get(reader.root.stage) or reader.root] > order[plan]:
+            if order[placement.outermost(reader)] > order[plan]:
                 raise ScheduleError(
                     f"it would read '{old.name}' after an update has overwritten it",
                     "read the result of the update, or the old values in a stage that is neither "

@@ -57,8 +57,8 @@ def fused_groups(
             stored = {work, *(maker[buffer] for buffer in both if buffer in maker)}
             is_clean_cut = len(stored) == 1 and _is_link(work, group, uses)
             most = _ENOUGH_MEMBERS if is_clean_cut else _MOST_MEMBERS
-            larger = group.joined_by(work, uses)
-            if not group.root.is_step and len(group.members) < most and _cuts_panels(larger, tiles):
+            has_room = not group.root.is_step and len(group.members) < most
+            if has_room and _cuts_panels(larger := group.joined_by(work, uses), tiles):
                 own = _tiles_as_member(work, tiles[work], target)
                 joined = min((timed(larger, work, x) for x in own), key=lambda plan: plan.cycles)
                 apart = cycles + options[0].cycles + sum(_storing_cycles(x, target) for x in stored)

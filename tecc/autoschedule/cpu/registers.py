@@ -131,8 +131,13 @@ def _shapes(work: Work, tile: Tile, step: _Step, target: Target) -> Iterator[tup
         counts = (max(panel_height(work, tile.along[0]) // tile.lanes, 1),)
     if tile.along[0].is_reduction and work.dot_steps > 1:
         counts = (work.dot_steps,)  # They become one vector of narrow lanes.
-    heavy = max(sum(work.costs.values()) + work.merge_cost, 1)
-    heavy = max(2 * step.arithmetic[_PAIR], 1) if work.dot_shares else heavy
+    # Of a dot's arithmetic, only that of each pair is repeated all over the tile.
+    cost = (
+        2 * step.arithmetic[_PAIR]
+        if work.dot_shares
+        else sum(work.costs.values()) + work.merge_cost
+    )
+    heavy = max(cost, 1)
     spare = target.vector_registers - 1 - min(heavy - 1, 3)
     totals = len(work.body.values)
     if work.dot_shares and work.dot_steps == 1:

@@ -56,7 +56,7 @@ class Tile(NamedTuple):
 
 def load_cycles(work: Work, read: Load, along: Sequence[Axis], lanes: int) -> float:
     stride = work.stride(read, along[-1]) if along else 0
-    share = work.dot_shares.get(read, 1) if work.reduced and along else 1
+    share = work.dot_shares.get(read, 1) if along else 1
     if share < 1 and stride in (0, 1 if along[-1].is_reduction else 1 / share):
         return share if stride else share / 2  # One load serves all the products of a dot.
     return 0.5 if stride == 0 else stride if stride <= SHUFFLED_STRIDE else lanes

@@ -15,7 +15,7 @@
 char *tecc_error_buffer_v1(void);
 __attribute__((visibility("hidden"))) extern const char ${data}[];
 
-enum { COUNT = -1, BLOCKS = -2, MOST_DIMENSIONS = 5, LONGEST_CONTEXT = 1 << 24 };
+enum { COUNT = -1, BLOCKS = -2, MOST_DIMENSIONS = 5, LONGEST_CONTEXT = ${longest_context} };
 enum { MOST_ROWS = ${most_rows}, VOCABULARY = ${vocabulary}, TOKENS = ${tokens}, LOGITS = ${logits} };
 
 static const struct {

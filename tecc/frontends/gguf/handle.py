@@ -7,14 +7,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from string import Template
 
-import numpy as np
-
+from tecc.driver.build import bytes_of
 from tecc.export import face
 from tecc.export.header import header
 from tecc.export.library import Wrapper
 from tecc.export.names import check_function_name
 from tecc.frontends.gguf.llama import BLOCK
-from tecc.frontends.gguf.plan import MOST_ROWS, POSITION, Plan, Step
+from tecc.frontends.gguf.plan import LONGEST_CONTEXT, MOST_ROWS, POSITION, Plan, Step
 from tecc.ir.dtypes import parse_dtype
 from tecc.ir.operators import Array
 from tecc.runtime.dlpack import type_code
@@ -45,6 +44,7 @@ def handle_for(
     settings = {
         "name": name,
         "context": context,
+        "longest_context": LONGEST_CONTEXT,
         "block": BLOCK,
         "most_rows": MOST_ROWS,
         "error_bytes": face.ERROR_BYTES,
@@ -64,7 +64,7 @@ def handle_for(
         body = _filled("handle.c", {**settings, "data": symbol, "arrays": "\n".join(rows)})
         return "\n".join([header(image), declarations, body])
 
-    return Wrapper([x.reshape(-1).view(np.uint8).data for x in arrays], source, declarations)
+    return Wrapper(bytes_of(arrays), source, declarations)
 
 
 def _row(dtype: str, shape: Sequence[int | str], data: str) -> str:

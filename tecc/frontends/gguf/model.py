@@ -15,7 +15,7 @@ from tecc.export import files
 from tecc.frontends.gguf.checkpoint import Checkpoint
 from tecc.frontends.gguf.compiler import compile_plan
 from tecc.frontends.gguf.handle import handle_for
-from tecc.frontends.gguf.plan import COUNT, MOST_ROWS, POSITION, plan_for
+from tecc.frontends.gguf.plan import COUNT, LONGEST_CONTEXT, MOST_ROWS, POSITION, plan_for
 from tecc.frontends.gguf.weights import read_weights
 from tecc.ir.dtypes import parse_dtype
 from tecc.ir.operators import Array
@@ -25,7 +25,7 @@ from tecc.runtime.device import cpu, opencl
 from tecc.runtime.ndarray import NDArray
 from tecc.runtime.signature import Entry
 
-_USUAL_CONTEXT, _LONGEST_CONTEXT = 8192, 1 << 24
+_USUAL_CONTEXT: Final = 8192
 _TOKENS_REMEDY: Final = "pass a list of token numbers, as a tokenizer gives them"
 
 
@@ -50,10 +50,8 @@ class LanguageModel:
 
     def __init__(self, checkpoint: Checkpoint, target: str, context: int | None, name: str) -> None:
         context = min(checkpoint.context, _USUAL_CONTEXT) if context is None else context
-        if not (isinstance(context, int | np.integer) and 0 < context <= _LONGEST_CONTEXT):
-            raise ArgumentError(
-                f"the context cannot be {context!r}", f"use 1 to {_LONGEST_CONTEXT}"
-            )
+        if not (isinstance(context, int | np.integer) and 0 < context <= LONGEST_CONTEXT):
+            raise ArgumentError(f"the context cannot be {context!r}", f"use 1 to {LONGEST_CONTEXT}")
         if not (isinstance(name, str) and re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,79}", name)):
             remedy = "use a letter, and then up to 79 ASCII letters, digits and underscores"
             raise ArgumentError(f"{name!r} cannot name a model", remedy)

@@ -9,6 +9,7 @@ from tecc.frontends.gguf import llama
 from tecc.frontends.gguf.checkpoint import Checkpoint
 from tecc.lang.tensor import Tensor
 
+LONGEST_CONTEXT: Final = 1 << 24
 MOST_ROWS: Final = 256
 """A longer prompt goes through in parts, which bounds the memory that attention's scores take."""
 COUNT, BLOCKS, POSITION, RATES = "count", "blocks", "position", "rates"
